@@ -1,0 +1,95 @@
+"""A table that is a sequence of partitions, each decoded to Arrow."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sciduck_nb.tables.shared import Shared
+from sciduck_nb.tables.table import Column, Table
+
+#: A column, or a field inside a struct column: ("locus", "contig").
+Path = tuple[str, ...]
+
+
+@dataclass
+class Piece:
+    """What one task gives back."""
+
+    batches: list[pa.RecordBatch] = field(default_factory=list)
+    chunks: int = 0
+    #: Decoded size of the chunks read.
+    bytes: int = 0
+    #: A task for the rows that follow, so that a partition larger than memory comes in pieces.
+    rest: Task | None = None
+
+
+#: One unit of work. It must pickle, and it must not wait on another task.
+Task = Callable[[Shared], Piece]
+
+
+@dataclass
+class Work:
+    """The tasks of one scan, in row order. They are made only as the scan reaches them."""
+
+    tasks: Iterable[Task]
+    chunks_planned: int = 0
+    chunks_total: int = 0
+    bytes_total: int = 0
+    #: True when tasks mostly wait on a network, so that many should run at once.
+    remote: bool = False
+    #: About how much memory one task needs, which bounds how many run at once.
+    task_bytes: int = 8 << 20
+    #: True when the tasks cannot leave this process.
+    local_only: bool = False
+
+
+class Where(ABC):
+    """What a query's filters and joins imply about the rows it needs. Any row ruled out may be skipped."""
+
+    @abstractmethod
+    def keep(self, candidates: pa.Table) -> np.ndarray:
+        """Which candidates pass the conditions that involve their columns alone."""
+
+    @abstractmethod
+    def bounds(self, path: Path) -> tuple[Any, Any]:
+        """Inclusive limits on a value. None is an open end."""
+
+    @abstractmethod
+    def values(self, *paths: Path) -> pa.Table | None:
+        """The distinct combinations these can take, one column for each, or None if they are not limited to a list."""
+
+    @abstractmethod
+    def fields_used(self, column: str) -> set[Path] | None:
+        """The paths under a struct column that the query can see, or None for all of it."""
+
+
+class Records(Table, ABC):
+    def narrow(self, where: Where) -> Records:
+        """A table with the same columns that may leave out rows the query cannot use."""
+        return self
+
+    @abstractmethod
+    def work(self, columns: Sequence[str]) -> Work:
+        """Tasks whose batches hold exactly these columns. `count(*)` asks for none, and only the length matters."""
+
+
+class ArrowRecords(Records):
+    """Rows already in memory, for listings that need hidden or cast columns."""
+
+    def __init__(self, label: str, rows: pa.Table, columns: Sequence[Column] | None = None) -> None:
+        super().__init__(label, columns or [Column(name=f.name, type=f.type) for f in rows.schema], len(rows))
+        self.rows = rows
+
+    def work(self, columns: Sequence[str]) -> Work:
+        return Work([lambda shared: Piece(self.rows.select(columns).to_batches())], local_only=True)
+
+
+def blank_rows(count: int) -> pa.RecordBatch:
+    """A batch with a length and no columns."""
+    return pa.record_batch([pa.nulls(count)], ["_"]).select([])
