@@ -1,0 +1,1 @@
+"""Reads the chunks a query needs, in parallel, and hands DuckDB rows or partial aggregates."""

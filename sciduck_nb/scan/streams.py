@@ -1,0 +1,121 @@
+"""The tables DuckDB pulls from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from sciduck_nb import engine
+from sciduck_nb.scan.executor import Monitor
+from sciduck_nb.scan.partials import Reduction, partial_work
+from sciduck_nb.scan.reading import BlockReader
+from sciduck_nb.scan.rows import field_named, row_work
+from sciduck_nb.scan.selection import Selection, as_array, compact
+from sciduck_nb.tables import Column, Field, Grid, Piece, Records, Shared, Table, Work, fold_case
+
+#: DuckDB asks for the first column when it only counts rows. This one costs nothing to make.
+PLACEHOLDER = "sciduck_row"
+POSITION = "sciduck_position_"
+
+
+def coordinates(grid: Grid, selection: Selection, dims: Sequence[str], names: Sequence[str]) -> pa.Table:
+    """The named coordinates over the selected positions of some dimensions, with a position column for each."""
+    block = {dim: selection.positions[dim] for dim in dims}
+    with Shared() as shared:
+        reader = BlockReader(block, shared, Piece(), frozenset())
+        columns = {name: reader.column(field_named(grid, name)) for name in names}
+        for number, dim in enumerate(dims):
+            position = Field.positions(f"{POSITION}{number}", dim, grid.sizes[dim])
+            columns[position.name] = reader.column(position)
+    return pa.table(columns)
+
+
+@dataclass
+class Scan:
+    """How one reference to a table is read. The planner fills it in."""
+
+    table: Table
+    selection: Selection | None = None
+    reduction: Reduction | None = None
+    limited: bool = False
+    #: For `explain`: whether the scan is folded, or why not.
+    verdict: str = "not folded"
+    #: The columns the query may use, or None for all.
+    columns_used: set[str] | None = None
+
+    def work(self, columns: Sequence[str], selection: Selection | None = None) -> Work:
+        if isinstance(self.table, Records):
+            return self.table.work(columns)
+        assert isinstance(self.table, Grid)
+        selection = selection or self.selection or Selection.everything(self.table.sizes)
+        if self.reduction is not None:
+            return partial_work(self.table, selection, self.reduction)
+        return row_work(self.table, selection, columns)
+
+
+class TableStream(engine.Stream):
+    def __init__(self, scan: Scan, columns: Sequence[Column], monitor: Monitor, prunes: bool) -> None:
+        self.scan, self.monitor, self.prunes = scan, monitor, prunes
+        table, selection = scan.table, scan.selection
+        self.row_estimate = table.row_count if selection is None else selection.count
+        if scan.reduction is not None and isinstance(table, Grid):
+            self.schema = scan.reduction.schema(table)
+            self.row_estimate = 1
+            for classes in scan.reduction.classes.values():
+                self.row_estimate *= len(classes.representatives)
+        else:
+            self.schema = pa.schema([(PLACEHOLDER, pa.bool_()), *((c.name, c.type) for c in columns)])
+
+    def accepts(self, predicate: engine.Predicate) -> bool:
+        """Takes what the planner could not see: simple tests on one dimension, from outside a complex subquery."""
+        return self.prunes and self._dimension(predicate) is not None
+
+    def _dimension(self, predicate: engine.Predicate) -> str | None:
+        grid, selection = self.scan.table, self.scan.selection
+        if not isinstance(grid, Grid) or (selection and selection.top):
+            return None
+        fields = [grid.by_name.get(fold_case(name)) for name in predicate.columns]
+        if not all(field and field.is_label and not field.cast for field in fields):
+            return None
+        dims = {dim for field in fields if field for dim in field.dims}
+        return dims.pop() if len(dims) == 1 else None
+
+    def batches(self, schema: pa.Schema, predicates: Sequence[engine.Predicate]) -> Iterator[pa.RecordBatch]:
+        try:
+            names = [name for name in schema.names if name != PLACEHOLDER]
+            work = self.scan.work(names, self._narrowed(predicates))
+            for batch in self.monitor.scan(work, self.scan.limited):
+                columns = [_blank(len(batch)) if name == PLACEHOLDER else batch.column(name) for name in schema.names]
+                yield pa.RecordBatch.from_arrays(columns, schema=schema)
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            self.monitor.error = self.monitor.error or error
+            raise
+
+    def _narrowed(self, predicates: Sequence[engine.Predicate]) -> Selection | None:
+        grid, reduction = self.scan.table, self.scan.reduction
+        if not predicates or not isinstance(grid, Grid):
+            return None
+        selection = self.scan.selection or Selection.everything(grid.sizes)
+        helper = engine.helper()
+        for predicate in predicates:
+            dim = self._dimension(predicate)
+            assert dim is not None
+            tested = selection
+            if reduction is not None:
+                tested = Selection({dim: compact(reduction.classes[dim].representatives)})
+            handle = helper.mount(coordinates(grid, tested, [dim], sorted(predicate.columns)))
+            kept = helper.arrow(f'SELECT {POSITION}0 FROM "{handle.name}" WHERE {predicate.sql}').column(0).to_numpy()
+            if reduction is not None:
+                classes, selected = reduction.classes[dim], as_array(selection.positions[dim])
+                kept = selected[np.isin(classes.of(selected), classes.of(kept))]
+            selection = selection.within(dim, compact(kept))
+        return selection
+
+
+def _blank(count: int) -> pa.Array:
+    return pa.Array.from_buffers(pa.bool_(), count, [None, pa.py_buffer(bytes(count // 8 + 1))])
