@@ -1,0 +1,71 @@
+"""An xarray variable as a column."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import xarray as xr
+
+from sciduck_nb.formats.xarray.arrays import array_of
+from sciduck_nb.sql.tokens import quote_text
+from sciduck_nb.tables import Codec, Field, Lookup, MemoryArray, arrow_type
+
+
+class Texts(Codec):
+    """Python objects with no better type, such as the intervals that `groupby_bins` makes."""
+
+    def to_arrow(self, values: np.ndarray) -> pa.Array:
+        missing = pd.isna(values)
+        return pa.array(
+            [None if gone else str(value) for value, gone in zip(values, missing, strict=True)], pa.string()
+        )
+
+
+def field_of(variable: xr.Variable, label: str, role: str, name: str) -> Field:
+    described: dict[str, Any] = {
+        "name": name,
+        "dims": tuple(map(str, variable.dims)),
+        "role": "variable" if role == "support" else role,
+        "attrs": dict(variable.attrs),
+    }
+    if isinstance(variable.dtype, pd.CategoricalDtype):
+        categorical = pd.Categorical(variable.data)
+        labels = pa.array(categorical.categories.astype(str).to_numpy(object), pa.string())
+        cast = enum_cast(labels.to_pylist())
+        return Field(
+            **described, type=pa.string(), array=MemoryArray(categorical.codes), codec=Lookup(labels), cast=cast
+        )
+    if not isinstance(variable.dtype, np.dtype):
+        variable = variable.copy(data=np.asarray(variable.data, dtype=object))
+    array = array_of(variable, label)
+    if array.dtype.kind == "O" and isinstance(array, MemoryArray):
+        return _objects(array.values, described)
+    type = arrow_type(array.dtype)
+    if array.dtype.kind == "M" and role != "variable" and _needs_nanoseconds(variable):
+        type = pa.timestamp("ns")
+    return Field(**described, type=type, array=array)
+
+
+def enum_cast(categories: list[str]) -> str | None:
+    return f"CAST({{}} AS ENUM({', '.join(map(quote_text, categories))}))" if categories else None
+
+
+def _needs_nanoseconds(variable: xr.Variable) -> bool:
+    if variable.dtype != "M8[ns]" or not variable._in_memory:
+        return False
+    values = variable.values
+    return bool((values[~np.isnat(values)].view(np.int64) % 1000).any())
+
+
+def _objects(values: np.ndarray, described: dict[str, Any]) -> Field:
+    try:
+        converted = pa.array(values.reshape(-1), from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        converted = Texts().to_arrow(values.reshape(-1))
+    if pa.types.is_null(converted.type):
+        converted = converted.cast(pa.string())
+    positions = MemoryArray(np.arange(values.size).reshape(values.shape))
+    return Field(**described, type=converted.type, array=positions, codec=Lookup(converted))

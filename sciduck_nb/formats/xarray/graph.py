@@ -1,0 +1,98 @@
+"""Computes one chunk of a dask array at a time, building only the tasks it needs."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from dask._task_spec import DataNode, convert_legacy_graph
+from dask.blockwise import Blockwise
+from dask.core import reverse_dict
+from dask.highlevelgraph import MaterializedLayer
+
+from sciduck_nb.tables import ChunkedArray, Region, Shared
+
+
+def wrapped_array(array: Any) -> Any:
+    """The lazy array that xarray handed to dask, if the graph does nothing but cut it into chunks."""
+    layers = array.dask.layers
+    original = layers.get(f"original-{array.name}")
+    if len(layers) != 2 or original is None or not isinstance(layers.get(array.name), Blockwise):
+        return None
+    (value,) = original.values()
+    return value.value if isinstance(value, DataNode) else value
+
+
+class DaskArray(ChunkedArray):
+    def __init__(self, array: Any, label: str) -> None:
+        self.array, self.label, self.shape = array, label, array.shape
+        self.dtype = array.dtype.newbyteorder("=")
+        self.edges = tuple(np.cumsum([0, *sizes]) for sizes in array.chunks)
+
+    def read(self, region: Region, shared: Shared) -> np.ndarray:
+        index = (
+            int(edges.searchsorted(part.start, "right")) - 1
+            for edges, part in zip(self.edges or (), region, strict=True)
+        )
+        graph = shared.resource(("graph", self.array.name), lambda: _Graph(self.array))
+        values = graph.compute((self.array.name, *index), shared)
+        return np.asanyarray(values.todense() if hasattr(values, "todense") else values).astype(self.dtype, copy=False)
+
+
+class _Graph:
+    """Culls the graph for each chunk until that has cost as much as building all of it would."""
+
+    def __init__(self, array: Any) -> None:
+        self.layers = array.dask
+        self.lock = threading.Lock()
+        explicit = sum(len(layer) for layer in self.layers.layers.values() if isinstance(layer, MaterializedLayer))
+        size = max(explicit, math.prod(array.numblocks) * len(self.layers.layers))
+        # Small graphs are built at once: only the whole graph shows which tasks several chunks share.
+        self.culls_left = 0 if size < 50_000 else size // (200 * len(self.layers.layers) + explicit // 10)
+        self.tasks: dict[Hashable, Any] | None = None
+        self.reused: set[Hashable] = set()
+
+    def __enter__(self) -> _Graph:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.tasks = None
+
+    def compute(self, key: Hashable, shared: Shared) -> Any:
+        with self.lock:
+            self.culls_left -= 1
+            if self.tasks is None and self.culls_left < 0:
+                self.tasks = convert_legacy_graph(dict(self.layers))
+                users = reverse_dict({key: task.dependencies for key, task in self.tasks.items()})
+                self.reused = {key for key, keys in users.items() if len(keys) > 1}
+        tasks = self.tasks or convert_legacy_graph(dict(self.layers.cull({key})))
+        return (
+            shared.cached(("task", key), lambda: self._evaluate(tasks, key, shared))
+            if key in self.reused
+            else self._evaluate(tasks, key, shared)
+        )
+
+    def _evaluate(self, tasks: dict[Hashable, Any], goal: Hashable, shared: Shared) -> Any:
+        """Depth first, dropping each value once used, so memory follows the chunk size."""
+        stack: list[tuple[Hashable, dict[Hashable, Any]]] = [(goal, {})]
+        alone: dict[Hashable, Any] = {}
+        while True:
+            key, inputs = stack[-1]
+            needed = next((other for other in tasks[key].dependencies if other not in inputs), None)
+            if needed is None:
+                value = tasks[key](inputs)
+                stack.pop()
+                if not stack:
+                    return value
+                stack[-1][1][key] = value
+                if tasks is not self.tasks and len(tasks) < 1000:
+                    alone[key] = value
+            elif needed in alone:
+                inputs[needed] = alone[needed]
+            elif needed in self.reused and not isinstance(tasks[needed], DataNode):
+                inputs[needed] = shared.cached(("task", needed), lambda key=needed: self._evaluate(tasks, key, shared))  # type: ignore[misc]
+            else:
+                stack.append((needed, {}))

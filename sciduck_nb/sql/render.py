@@ -1,0 +1,140 @@
+"""Turns a resolved tree back into SQL, mounting its sources for as long as the renderer lives."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from sciduck_nb.engine import Engine, Signature
+from sciduck_nb.scan.executor import Monitor
+from sciduck_nb.scan.streams import PLACEHOLDER, Scan, TableStream
+from sciduck_nb.sql import tree
+from sciduck_nb.sql.tree import Binding, Node, Param, Ref
+from sciduck_nb.tables import Column, Native, Table, fold_case
+
+#: The CTE definitions in scope, outermost first.
+Ctes = tuple[Node, ...]
+
+
+class Kept(Table):
+    """Rows that DuckDB holds for us, with their exact types."""
+
+    def __init__(self, handle: Any, row_count: int = 0) -> None:
+        super().__init__("result", [], row_count)
+        self.handle = handle
+
+    def ref(self, alias: str) -> Binding:
+        return Binding(Scan(self), alias)
+
+
+def typed(column: Column) -> Node:
+    """The select item that gives a scanned column its SQL type."""
+    item = tree.column(column.name)
+    if column.cast:
+        item = tree.expression(column.cast.replace("{}", "sciduck_value", 1), sciduck_value=item)
+    return tree.named(item, column.name)
+
+
+@dataclass
+class Renderer:
+    engine: Engine
+    monitor: Monitor
+    prunes: bool = False
+    values: dict[str, Any] = field(default_factory=dict)
+    _names: dict[Param, str] = field(default_factory=dict)
+    _handles: list[Any] = field(default_factory=list)
+
+    def sql(self, node: Node) -> str:
+        return tree.to_sql(node, self._render)
+
+    def expression_sql(self, expression: Node) -> str:
+        return tree.expression_sql(expression, self._render)
+
+    def name(self, param: Param) -> str:
+        name = self._names.setdefault(param, f"sciduck_{len(self._names)}")
+        self.values[name] = param.value
+        return name
+
+    def _render(self, item: Param | Binding) -> Any:
+        if isinstance(item, Param):
+            return self.name(item)
+        table = item.table
+        if isinstance(table, Kept):
+            handle = table.handle
+        elif isinstance(table, Native):
+            handle = self.engine.mount(table.frame)
+        else:
+            stream = TableStream(item.scan, item.columns, self.monitor, self.prunes)
+            handle = self.engine.mount(stream)
+        self._handles.append(handle)
+        ref = {"type": "BASE_TABLE", "table_name": handle.name, "alias": item.alias}
+        if isinstance(table, Kept | Native):
+            return {**ref, "column_name_alias": item.column_aliases, "sample": item.sample}
+        names = [name for name in stream.schema.names if name != PLACEHOLDER]
+        columns = [table.by_name.get(fold_case(name)) for name in names]
+        items = [typed(c) if c and c.cast else tree.column(name) for name, c in zip(names, columns, strict=True)]
+        return tree.subquery(tree.select(items, ref), item.alias, item.column_aliases, item.sample)
+
+
+def frame_ref(frame: pa.Table, alias: str = "sciduck_frame") -> Binding:
+    return Binding(Scan(Native(alias, frame)), alias)
+
+
+class Prober:
+    """Asks DuckDB about parts of a query."""
+
+    def __init__(self, engine: Engine, monitor: Monitor) -> None:
+        self.engine, self.monitor = engine, monitor
+
+    def bind(self, node: Node, ctes: Ctes = ()) -> Signature | None:
+        """The columns of a query, or None if it does not stand alone."""
+        renderer = Renderer(self.engine, self.monitor)
+        try:
+            return self.engine.bind(renderer.sql(within(node, ctes)), renderer.values)
+        except duckdb.Error:
+            return None
+
+    def columns(self, ref: Ref, ctes: Ctes = ()) -> dict[str, Any] | None:
+        """The types of a table reference's columns, by folded name."""
+        found = self.bind(tree.star(ref), ctes)
+        return found and dict(zip(map(fold_case, found.names), found.types, strict=True))
+
+    def types(self, expressions: Sequence[Node], source: Ref | None = None, ctes: Ctes = ()) -> list[Any] | None:
+        found = self.bind(tree.select(list(expressions), source), ctes)
+        return found and found.types
+
+    def rows(self, node: Node, ctes: Ctes = ()) -> list[tuple[Any, ...]]:
+        return self._run(node, ctes, "rows", lambda submitted: submitted.fetchall())
+
+    def arrow(self, node: Node, ctes: Ctes = ()) -> pa.Table:
+        return self._run(node, ctes, "arrow", lambda submitted: submitted.arrow_table())
+
+    def keep(self, node: Node, ctes: Ctes = ()) -> Kept:
+        kept = Kept(self._run(node, ctes, "rows", self.engine.keep))
+        kept.row_count = self.engine.rows(f'SELECT count(*) FROM "{kept.handle.name}"')[0][0]
+        return kept
+
+    def _run(self, node: Node, ctes: Ctes, form: Any, fetch: Any) -> Any:
+        renderer = Renderer(self.engine, self.monitor)
+        sql = renderer.sql(within(node, ctes))
+        # Binding first keeps a mistake from aborting the user's transaction.
+        self.engine.bind(sql, renderer.values)
+        return fetch(self.engine.submit(sql, renderer.values, form))
+
+
+def within(node: Node, ctes: Ctes) -> Node:
+    """The query inside those enclosing CTEs that it uses."""
+    wanted = _table_names(node) if ctes else set()
+    for entry in reversed(ctes):
+        if fold_case(entry["key"]) in wanted:
+            node = {**tree.star(tree.subquery(node, "sciduck_inner")), "cte_map": {"map": [entry]}}
+            wanted |= _table_names(entry)
+    return node
+
+
+def _table_names(node: Node) -> set[str]:
+    return {fold_case(part["table_name"]) for part in tree.walk(node) if part.get("type") == "BASE_TABLE"}

@@ -1,0 +1,29 @@
+"""Rules of meaning that DuckDB does not have. Each module here may define any of three hooks.
+
+`prepare(table, catalog)` runs when a table is bound. `expression(expression, scope)` may edit an expression in
+place, after its children. `select(scope)` runs once a SELECT is resolved. All of them may raise.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
+
+@functools.cache
+def _hooks(name: str) -> list[Callable[..., None]]:
+    modules = [importlib.import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
+    return [getattr(module, name) for module in modules if hasattr(module, name)]
+
+
+def _run(name: str, *arguments: Any) -> None:
+    for hook in _hooks(name):
+        hook(*arguments)
+
+
+prepare = functools.partial(_run, "prepare")
+expression = functools.partial(_run, "expression")
+select = functools.partial(_run, "select")

@@ -1,0 +1,69 @@
+"""Refuses a total that broadcasting would multiply, so that adding one column never changes another."""
+
+from __future__ import annotations
+
+from sciduck_nb.errors import SqlError, listed
+from sciduck_nb.sql import tree
+from sciduck_nb.sql.scope import Relation, Scope, join_nodes
+from sciduck_nb.sql.tree import Node
+from sciduck_nb.tables import Field, Grid, fold_case
+
+_TOTALS = {"sum", "count", "fsum", "sumkahan", "kahan_sum", "count_if", "countif"}
+
+
+def select(scope: Scope) -> None:
+    node = scope.node
+    for part in tree.parts([node["select_list"], [node["having"]], node["modifiers"]]):
+        if part["class"] == "FUNCTION" and part["function_name"] in _TOTALS and not part.get("distinct"):
+            _check(part, scope)
+
+
+def _fields(holder: object, scope: Scope) -> list[tuple[Relation, Grid, Field]]:
+    found = filter(None, map(scope.find, tree.parts(holder)))
+    return [
+        (relation, origin.table, origin.column)
+        for relation, origin in found
+        if isinstance(origin.table, Grid) and isinstance(origin.column, Field) and origin.relation == "same"
+    ]
+
+
+def _check(total: Node, scope: Scope) -> None:
+    used = _fields(total["arguments"], scope)
+    columns = [part for part in tree.parts(total["arguments"]) if part["class"] == "COLUMN_REF"]
+    variables = [field for _, _, field in used if field.role == "variable"]
+    if not variables or len(used) != len(columns) or len({id(relation) for relation, _, _ in used}) > 1:
+        return
+    relation, grid, _ = used[0]
+    if not isinstance(relation.ref, tree.Binding):
+        return
+    extra = {dim for dim in grid.dims if grid.sizes[dim] > 1} - {dim for _, _, field in used for dim in field.dims}
+    extra -= _pinned(total, relation, scope) if extra else set()
+    if extra:
+        names = listed(dict.fromkeys(field.name for field in variables))
+        smaller = "_".join(dim for dim in grid.dims if any(dim in field.dims for field in variables)) or "scalar"
+        raise SqlError(
+            f"{total['function_name']} would count {names} once for each {listed(sorted(extra))}, along which it is "
+            f"broadcast. Group by or fix {listed(sorted(extra))}, use weighted_avg(value, weight) for a weighted mean, "
+            f"or query the smaller table {relation.ref.label.partition('.')[0]}.{smaller}."
+        )
+
+
+def _pinned(total: Node, relation: Relation, scope: Scope) -> set[str]:
+    """The dimensions that have one value in each group."""
+    plain = list(scope.group_keys())
+    conditions = tree.conjuncts(scope.node["where_clause"]) + tree.conjuncts(total.get("filter"))
+    for join in join_nodes(scope.node["from_table"]):
+        conditions += tree.conjuncts(join.get("condition"))
+        plain += [tree.column(name) for name in join.get("using_columns", ()) if fold_case(name) in relation.outputs]
+    for condition in conditions:
+        if condition["type"] == "COMPARE_EQUAL":
+            sides = condition["left"], condition["right"]
+            plain += [
+                one
+                for one, other in (sides, sides[::-1])
+                if not any(near is relation for near, _, _ in _fields(other, scope))
+            ]
+        elif condition["type"] == "COMPARE_IN" and len(condition["children"]) == 2:
+            plain.append(condition["children"][0])
+    fields = _fields([key for key in plain if key["class"] == "COLUMN_REF"], scope)
+    return {field.dims[0] for near, _, field in fields if near is relation and field.role == "dimension"}
