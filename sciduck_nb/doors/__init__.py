@@ -1,0 +1,1 @@
+"""The accessor and the magic: thin ways into a connection."""

@@ -1,0 +1,178 @@
+"""Narrows a grid's scan to the cells that a small table joins with."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sciduck_nb.plan.frame import OTHER, Condition, Frame, Leaf
+from sciduck_nb.plan.select import can_probe, coordinates_ref, position_columns
+from sciduck_nb.plan.view import source_columns
+from sciduck_nb.scan.selection import Cells
+from sciduck_nb.sql import tree
+from sciduck_nb.sql.render import within
+from sciduck_nb.sql.tree import Binding, Node, Ref
+from sciduck_nb.tables import Grid, Native, fold_case
+
+MOST_ROWS = 2_000_000
+MOST_MATCHES = 4_000_000
+#: Below this, an in-memory grid is joined faster than it is pruned.
+FEWEST_CELLS = 200_000
+ROW = "sciduck_match"
+
+
+def small_sides(frame: Frame) -> Iterator[tuple[Binding, list[Condition]]]:
+    """Each small table joined to the source: its distinct keys, numbered, and the conditions that tie the two."""
+    for other in frame.leaves:
+        name = f"{OTHER}{other.number}"
+        usable = [
+            condition
+            for condition in frame.conditions
+            if condition.lowered and condition.required and condition.others == {name}
+            if other.number not in condition.padded
+        ]
+        ties = [condition for condition in usable if source_columns(condition.lowered)]
+        if isinstance(frame.table, Grid):
+            ties = [condition for condition in ties if frame.label_dims(condition.lowered)]
+        filters = [c.lowered for c in usable if c.lowered and not source_columns(c.lowered)]
+        if ties and (keys := _keys(frame, other, ties, filters)) is not None:
+            yield keys, ties
+
+
+def _keys(frame: Frame, other: Leaf, ties: list[Condition], filters: list[Node]) -> Binding | None:
+    name, context = f"{OTHER}{other.number}", frame.context
+    used = _columns_of(name, [condition.lowered for condition in ties])
+    if other.view and isinstance(other.view.binding.table, Grid) and isinstance(other.ref, Binding):
+        # Another grid is probed by its coordinates only, or its chunks would be read twice.
+        grid, selection = other.ref.table, other.ref.scan.selection
+        labels = {key for key, field in grid.by_name.items() if field.is_label}
+        if selection is None or selection.count > MOST_ROWS or not used <= labels or other.ref.column_aliases:
+            return None
+        ref: Any = tree.clone(other.ref)
+        ref.scan.selection = replace(selection, comparisons=())
+        filters = [condition for condition in filters if _columns_of(name, [condition]) <= labels]
+    elif (ref := _cheap_to_read(frame, other)) is None:
+        return None
+    columns = [tree.column(name, column) for column in sorted(used)]
+    distinct = tree.select(columns, tree.subquery(tree.star(ref), name), tree.all_of(filters))
+    numbered = f"SELECT row_number() OVER () AS {ROW}, * FROM (SELECT DISTINCT * FROM source)"
+    kept = context.attempt(context.prober.keep, tree.query(numbered, source=tree.subquery(distinct, name)))
+    return kept and kept.ref(name)
+
+
+def _columns_of(name: str, lowered: list[Any]) -> set[str]:
+    references = (part["column_names"] for part in tree.parts(lowered) if "column_names" in part)
+    return {fold_case(names[1]) for names in references if names[0] == name}
+
+
+def _cheap_to_read(frame: Frame, other: Leaf) -> Ref | None:
+    """The other table if it is small. One that takes work to compute is computed once, and stays in its place."""
+    ref, context = other.ref, frame.context
+    if isinstance(ref, Binding):
+        repeatable = not ref.sample and not ref.table.runs_once
+        return ref if repeatable and ref.table.row_count <= MOST_ROWS else None
+    whole = within(tree.star(ref), context.ctes)
+    if other.types is None or other.probed.get("large") or context.definitions.is_volatile(whole):
+        return None
+    if _is_large(whole) or (ref["type"] == "BASE_TABLE" and _is_volatile_view(frame, ref)):
+        return None
+    limited = f"FROM source LIMIT {MOST_ROWS + 1}"
+    if ref["type"] == "BASE_TABLE" and not tree.bindings(whole):
+        rows = context.attempt(context.prober.rows, tree.query(f"SELECT count(*) FROM ({limited})", source=ref))
+        return ref if rows and rows[0][0] <= MOST_ROWS else None
+    kept = context.attempt(context.prober.keep, tree.query(limited, source=ref))
+    if kept is None or kept.row_count > MOST_ROWS:
+        other.probed["large"] = True
+        return None
+    other.holder[other.slot], other.view = kept.ref(tree.alias_of(ref) or f"unnamed_{other.number}"), None
+    return other.ref
+
+
+def _is_volatile_view(frame: Frame, ref: Node) -> bool:
+    definitions = frame.context.definitions
+    path = [part for part in (ref.get("catalog_name"), ref.get("schema_name"), ref["table_name"]) if part]
+    found = definitions.view(path) if definitions.engine.kind_of(path) == "view" else None
+    return found is not None and any(map(definitions.is_volatile_sql, found[1]))
+
+
+def _is_large(node: Node) -> bool:
+    """Whether a query keeps all of a large source, or all the groups of one. Such a table rules out little."""
+    narrows = any(
+        part.get("type") == "LIMIT_MODIFIER" or part.get("having") or part.get("qualify") or part.get("where_clause")
+        for part in tree.walk(node)
+    )
+    for binding in tree.bindings(node):
+        selection = binding.scan.selection
+        rows = selection.count if selection else binding.table.row_count
+        filtered = narrows or (selection and selection.comparisons)
+        if binding.table.runs_once or (rows > MOST_ROWS and not filtered and not isinstance(binding.table, Native)):
+            return True
+    return False
+
+
+def prune_by_joins(frame: Frame) -> None:
+    selection = frame.scan.selection
+    assert selection is not None
+    stored = any(not field.is_label and field.array.edges is not None for field in frame.table.columns)
+    if not stored and selection.count < FEWEST_CELLS:
+        return
+    for keys, ties in small_sides(frame):
+        matches = [found for group in _by_dims(frame, ties) if (found := _match(frame, keys, *group)) is not None]
+        for cells in _cells(matches):
+            frame.scan.selection = selection = selection.among(cells)
+
+
+def _by_dims(frame: Frame, ties: list[Condition]) -> list[tuple[tuple[str, ...], list[Condition]]]:
+    groups: list[tuple[set[str], list[Condition]]] = []
+    for condition in ties:
+        dims, members = set(frame.label_dims(condition.lowered) or ()), [condition]
+        for group in [group for group in groups if group[0] & dims]:
+            groups.remove(group)
+            dims, members = dims | group[0], members + group[1]
+        groups.append((dims, members))
+    return [(tuple(dim for dim in frame.table.dims if dim in dims), members) for dims, members in groups]
+
+
+def _match(frame: Frame, keys: Binding, dims: tuple[str, ...], conditions: list[Condition]) -> pd.DataFrame | None:
+    """Each pair of a key's number and positions that meet the conditions."""
+    selection, lowered = frame.scan.selection, [c.lowered for c in conditions if c.lowered]
+    if selection is None or not can_probe(frame, dims, lowered, selection):
+        return None
+    source = coordinates_ref(frame, selection, dims, lowered)
+    sql = f"SELECT 1 FROM source JOIN other ON condition LIMIT {MOST_MATCHES + 1}"
+    probe = tree.query(sql, source=source, other=keys, condition=tree.all_of(lowered))
+    probe["select_list"] = [*position_columns(dims), tree.column(ROW)]
+    found = frame.context.attempt(frame.context.prober.arrow, probe)
+    if found is None or len(found) > MOST_MATCHES:
+        return None
+    pairs = pd.DataFrame(dict(zip([*dims, ROW], (column.to_numpy() for column in found.columns), strict=True)))
+    if len(dims) == 1:
+        # A sum of 64-bit hashes stands for the set of keys that each position matches.
+        fingerprints = np.zeros(frame.table.sizes[dims[0]], np.uint64)
+        np.add.at(fingerprints, pairs[dims[0]].to_numpy(), pd.util.hash_array(pairs[ROW].to_numpy()))
+        for condition in conditions:
+            condition.matches = dims[0], fingerprints
+    return pairs
+
+
+def _cells(matches: list[pd.DataFrame]) -> Iterator[Cells]:
+    """Points across as many of the dimensions as stay few enough, and the rest on their own."""
+    joined = None
+    for pairs in sorted(matches, key=len):
+        if joined is None:
+            joined = pairs
+        elif joined[ROW].value_counts().mul(pairs[ROW].value_counts()).sum() <= MOST_MATCHES:
+            joined = joined.merge(pairs, on=ROW)
+        else:
+            yield _points(pairs)
+    if joined is not None:
+        yield _points(joined)
+
+
+def _points(pairs: pd.DataFrame) -> Cells:
+    dims = tuple(name for name in pairs.columns if name != ROW)
+    return Cells(dims, tuple(pairs[dim].to_numpy() for dim in dims))

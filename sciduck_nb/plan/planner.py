@@ -1,0 +1,85 @@
+"""Visits each SELECT of a statement, inner ones first."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from sciduck_nb.plan import records, select
+from sciduck_nb.plan.fold import fold
+from sciduck_nb.plan.frame import Context, Frame, Leaf
+from sciduck_nb.plan.joins import prune_by_joins
+from sciduck_nb.plan.view import inline_simple_ctes, source_columns, view_of
+from sciduck_nb.sql import tree
+from sciduck_nb.sql.scope import join_nodes, leaf_slots
+from sciduck_nb.sql.tree import Node
+from sciduck_nb.tables import Grid, Records
+
+
+def optimize(node: Node, context: Context, folds: bool = True) -> None:
+    """Edit a resolved query in place."""
+    if not tree.bindings(node):
+        return
+    inline_simple_ctes(node, context.definitions)
+    for entry in node["cte_map"]["map"]:
+        optimize(entry["value"]["query_node"], context, folds)
+        context = replace(context, ctes=(*context.ctes, entry))
+    if node["type"] == "SELECT_NODE":
+        _optimize_select(node, context, folds)
+    elif node["type"] == "RECURSIVE_CTE_NODE":
+        optimize(node["left"], context, folds)
+    else:
+        for child in node.get("children", ()):
+            optimize(child, context, folds)
+
+
+def _optimize_nested(node: Node, context: Context, folds: bool) -> None:
+    """The queries inside a SELECT, except those so simple that it sees through them."""
+    conditions = [join.get("condition") for join in join_nodes(node["from_table"])]
+    for part in tree.parts([tree.children(node), conditions]):
+        if part["class"] == "SUBQUERY":
+            optimize(part["subquery"]["node"], context, folds)
+    for holder, slot in leaf_slots(node, "from_table"):
+        ref: Any = holder[slot]
+        while isinstance(ref, dict) and ref["type"] == "PIVOT":
+            ref = ref["source"]
+        if isinstance(ref, dict) and ref["type"] == "SUBQUERY":
+            seen_through = ref is holder[slot] and view_of(ref, context.definitions)
+            (_optimize_nested if seen_through else optimize)(ref["subquery"]["node"], context, folds)
+        elif isinstance(ref, dict) and ref.get("show_type") == "SUMMARY":
+            optimize(ref["query"], context, folds)
+
+
+def _optimize_select(node: Node, context: Context, folds: bool) -> None:
+    places = list(leaf_slots(node, "from_table"))
+    simple = [view_of(holder[slot], context.definitions) is not None for holder, slot in places]
+    _optimize_nested(node, context, folds)
+    leaves = [
+        Leaf(holder, slot, number, view_of(holder[slot], context.definitions) if simple[number] else None, context)
+        for number, (holder, slot) in enumerate(places)
+    ]
+    frames = [Frame(node, leaves, leaf, context) for leaf in leaves if leaf.view]
+    grids = [frame for frame in frames if isinstance(frame.table, Grid)]
+    for frame in frames:
+        frame.scan.columns_used = source_columns([*frame.mentioned().values(), *frame.view.filters])
+    for frame in grids:
+        select.select(frame)
+    # The largest goes first, since it gains most from having the others computed ahead.
+    for frame in sorted(frames, key=_size, reverse=True):
+        if frame.leaf.view is None:
+            continue
+        if isinstance(frame.table, Records):
+            records.narrow(frame)
+        elif len(leaves) > 1:
+            prune_by_joins(frame)
+        select.limit(frame)
+    select.drop_applied(grids, node)
+    grids = sorted((frame for frame in grids if frame.leaf.view), key=_size, reverse=True)
+    for frame in grids[1:]:
+        frame.scan.verdict = "not folded: it is joined to a larger grid"
+    if grids and folds:
+        fold(grids[0])
+
+
+def _size(frame: Frame) -> int:
+    return frame.scan.selection.count if frame.scan.selection else frame.table.row_count

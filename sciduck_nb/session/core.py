@@ -1,0 +1,90 @@
+"""What a connection does on its own thread: resolve a statement, plan it, and hand it to DuckDB."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+import duckdb
+
+from sciduck_nb import formats
+from sciduck_nb.engine import Engine, Signature
+from sciduck_nb.plan.frame import Context
+from sciduck_nb.plan.planner import optimize
+from sciduck_nb.scan.executor import Monitor, Stats
+from sciduck_nb.scan.partials import EvaluationError
+from sciduck_nb.session.staleness import Changes
+from sciduck_nb.sql import tree
+from sciduck_nb.sql.context import Catalog
+from sciduck_nb.sql.definitions import Definitions
+from sciduck_nb.sql.render import Prober, Renderer
+from sciduck_nb.sql.statement import Statement
+from sciduck_nb.storage import Access
+
+T = TypeVar("T")
+Form = Literal["rows", "arrow", "stream"]
+
+
+@dataclass
+class Submitted:
+    """DuckDB's answer, with the renderer that keeps its sources mounted."""
+
+    result: Any
+    renderer: Renderer
+
+
+class Core:
+    def __init__(self, engine: Engine, optimizes: bool) -> None:
+        self.engine, self.optimizes = engine, optimizes
+        self.catalog = Catalog(engine, Definitions(engine))
+        self.changes = Changes()
+        #: Drains the reader that holds the connection, if there is one.
+        self.release: Callable[[], None] | None = None
+
+    def free(self) -> None:
+        if (release := self.release) is not None:
+            self.release = None
+            release()
+
+    def install_functions(self, names: set[str]) -> None:
+        """Define the scalar functions of each format whose names appear."""
+        for format in formats.known():
+            if format.package not in self.catalog.installed and not names.isdisjoint(format.scalar_functions):
+                format.load(format.install)(self.engine.connection, Access(state=self.catalog.state))
+                self.catalog.installed.add(format.package)
+                self.catalog.definitions.forget()
+
+    def bind(self, statement: Statement, monitor: Monitor) -> Signature:
+        renderer = Renderer(self.engine, monitor)
+        return self.engine.bind(statement.render(renderer), renderer.values)
+
+    def plan(self, statement: Statement, monitor: Monitor, folds: bool = True) -> Statement:
+        if not (self.optimizes and statement.can_optimize):
+            return statement
+        planned = statement.copy()
+        for node in planned.queries:
+            optimize(node, Context(Prober(self.engine, monitor), self.catalog.definitions, ()), folds)
+        return planned
+
+    def run(self, statement: Statement, monitor: Monitor, form: Form, fetch: Callable[[Submitted], T]) -> T:
+        try:
+            return self._run(statement, monitor, form, fetch, folds=True)
+        except duckdb.Error:
+            if not isinstance(monitor.error, EvaluationError):
+                raise
+        monitor.finish()
+        monitor.error, monitor.stats = None, Stats()
+        return self._run(statement, monitor, form, fetch, folds=False)
+
+    def _run(
+        self, statement: Statement, monitor: Monitor, form: Form, fetch: Callable[[Submitted], T], folds: bool
+    ) -> T:
+        planned = self.plan(statement, monitor, folds)
+        renderer = Renderer(self.engine, monitor, prunes=self.optimizes)
+        sql = planned.render(renderer)
+        return fetch(Submitted(self.engine.submit(sql, renderer.values, form), renderer))
+
+
+def has_sources(statement: Statement) -> bool:
+    return bool(tree.bindings(statement.queries))

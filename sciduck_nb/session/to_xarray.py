@@ -1,0 +1,195 @@
+"""Rows back into a Dataset."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import xarray as xr
+
+from sciduck_nb.errors import ResultShapeError, listed, suggest
+from sciduck_nb.scan.selection import Selection
+from sciduck_nb.scan.streams import coordinates
+from sciduck_nb.sql.scope import Origin, Outputs
+from sciduck_nb.tables import Field, Grid, fold_case
+
+#: A result is too sparse when its grid has more cells than both of these allow.
+ALWAYS_DENSE_CELLS = 20_000_000
+MOST_CELLS_PER_ROW = 100
+#: Attributes that an average of a variable shares with it.
+_SURVIVE_AGGREGATION = ("units", "long_name", "standard_name")
+#: Attributes that point at other variables or describe all the stored values.
+_NEVER_KEPT = {"bounds", "coordinates", "grid_mapping", "ancillary_variables", "cell_measures", "actual_range"}
+
+
+def to_dataset(rows: pa.Table, outputs: Outputs, dims: str | Sequence[str] | None) -> xr.Dataset:
+    names = rows.column_names
+    if len(set(names)) < len(names):
+        raise ResultShapeError(f"Column names repeat: {listed(names)}. Give each its own with AS.")
+    origins = {name: outputs.get(fold_case(name), Origin()) for name in names}
+    dims = _dimensions(dims, origins)
+    columns = {name: rows[name].combine_chunks() for name in names}
+    axes = {dim: _axis(columns[dim], origins[dim]) for dim in dims}
+    shape = tuple(len(labels) for labels, _ in axes.values())
+    cells = math.prod(shape)
+    if cells > max(ALWAYS_DENSE_CELLS, MOST_CELLS_PER_ROW * len(rows)):
+        raise ResultShapeError(
+            f"{len(rows):,} rows would fill a grid of {cells:,} cells ({listed(dims)}). "
+            "Use to_pandas(), or number the rows with row_number() OVER () AS point and pass dims=['point']."
+        )
+    places = np.zeros(len(rows), np.int64)
+    for (_, codes), size in zip(axes.values(), shape, strict=True):
+        places *= size
+        places += codes
+    _check_unique(places, cells, dims, columns)
+
+    coords = {dim: (dim, _values(axes[dim][0], origins[dim]), _attrs(origins[dim])) for dim in dims}
+    variables = {}
+    for name in (name for name in names if name not in dims):
+        values, origin = _values(columns[name], origins[name]), origins[name]
+        own = _coordinate_dims(origin, origins, dims)
+        if own is not None:
+            own_shape = tuple(len(axes[dim][0]) for dim in own)
+            own_places = np.ravel_multi_index([axes[dim][1] for dim in own], own_shape) if own else places * 0
+            coords[name] = own, _placed(values, own_places, own_shape), _attrs(origin)  # type: ignore[assignment]
+        else:
+            variables[name] = dims, _placed(values, places, shape), _attrs(origin)
+    return xr.Dataset(variables, coords)
+
+
+def _dimensions(dims: str | Sequence[str] | None, origins: dict[str, Origin]) -> list[str]:
+    if dims is None:
+        keys = [name for name, origin in origins.items() if origin.key]
+        # An auxiliary coordinate that is grouped beside its own dimension adds no axis.
+        return [
+            name for name in keys if _coordinate_dims(origins[name], origins, [k for k in keys if k != name]) is None
+        ]
+    by_case = {fold_case(name): name for name in origins}
+    wanted = [dims] if isinstance(dims, str) else list(dims)
+    for dim in wanted:
+        if fold_case(dim) not in by_case:
+            raise ResultShapeError(f"The result has no column {dim!r}. {suggest(dim, origins)}")
+    return list(dict.fromkeys(by_case[fold_case(dim)] for dim in wanted))
+
+
+def _field(origin: Origin) -> Field | None:
+    return origin.column if isinstance(origin.column, Field) and origin.relation == "same" else None
+
+
+def _coordinate_dims(origin: Origin, origins: dict[str, Origin], dims: Sequence[str]) -> tuple[str, ...] | None:
+    """The result's dimensions that an auxiliary coordinate lies along, if they are all there."""
+    field = _field(origin)
+    if field is None or field.role != "coordinate":
+        return None
+    renamed = {
+        axis.dims[0]: dim
+        for dim in dims
+        if (axis := _field(origins[dim])) and axis.role == "dimension" and origins[dim].table is origin.table
+    }
+    return tuple(renamed[dim] for dim in field.dims) if set(field.dims) <= set(renamed) else None
+
+
+def _axis(column: pa.Array, origin: Origin) -> tuple[pa.Array, np.ndarray]:
+    """An axis's labels, in the source's order or else sorted, and each row's place among them."""
+    ranks = None
+    if pa.types.is_dictionary(column.type):
+        ranks, column = column.indices, column.dictionary_decode()
+    keys = _flat_key(column)
+    encoded = pc.dictionary_encode(keys, null_encoding="encode")
+    codes = encoded.indices.to_numpy()
+    example = np.empty(len(encoded.dictionary), np.int64)
+    example[codes] = np.arange(len(codes))
+    labels = column.take(example)
+    sort_key = labels if ranks is None else ranks.take(example)
+    field = _field(origin)
+    if field and field.is_label and len(field.dims) == 1 and ranks is None and isinstance(origin.table, Grid):
+        grid = origin.table
+        source = coordinates(grid, Selection.everything(grid.sizes), field.dims, [field.name]).column(0)
+        if source.type == labels.type:
+            in_source = pc.index_in(encoded.dictionary, _flat_key(source.combine_chunks()))
+            sort_key = sort_key if in_source.null_count else in_source
+    order = pc.sort_indices(sort_key).to_numpy()
+    return labels.take(order), np.argsort(order)[codes]
+
+
+def _flat_key(column: pa.Array) -> pa.Array:
+    """Arrow cannot hash a struct, so its fields are joined as text."""
+    if pa.types.is_struct(column.type):
+        return pc.binary_join_element_wise(*(_flat_key(part).cast(pa.string()) for part in column.flatten()), "\x1f")
+    if pa.types.is_nested(column.type):
+        raise ResultShapeError(f"A column of type {column.type} cannot be a dimension. Pass other dims.")
+    return column
+
+
+def _check_unique(places: np.ndarray, cells: int, dims: list[str], columns: dict[str, pa.Array]) -> None:
+    filled = np.zeros(cells, dtype=bool)
+    filled[places] = True
+    if np.count_nonzero(filled) == len(places):
+        return
+    if not dims:
+        raise ResultShapeError(
+            f"No column is known to be a dimension of these {len(places):,} rows. Pass dims=, from: {listed(columns)}."
+        )
+    counts = np.bincount(places)
+    row = int(np.argmax(places == counts.argmax()))
+    key = listed(f"{dim}={columns[dim][row]}" for dim in dims)
+    raise ResultShapeError(
+        f"{listed(dims)} do not identify rows: {key} appears {counts.max()} times. "
+        f"Aggregate further, or pass dims= with more of: {listed(columns)}."
+    )
+
+
+def _values(column: pa.Array, origin: Origin) -> np.ndarray:
+    source = origin.column
+    if isinstance(source, Field) and source.codec and origin.relation != "averaged":
+        return np.asarray(source.codec.restore(column))
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if pa.types.is_decimal(column.type):
+        whole = column.type.scale == 0 and not column.null_count and abs(pc.max(pc.abs(column)).as_py() or 0) < 2**63
+        column = column.cast(pa.int64() if whole else pa.float64())
+    elif pa.types.is_interval(column.type):
+        return _durations(column)
+    elif pa.types.is_date(column.type):
+        column = column.cast(pa.timestamp("us"))
+    elif pa.types.is_boolean(column.type) and column.null_count:
+        column = column.cast(pa.float64())
+    elif pa.types.is_struct(column.type) and [field.name for field in column.type] == ["real", "imag"]:
+        real, imaginary = (part.to_numpy(zero_copy_only=False) for part in column.flatten())
+        return real + 1j * imaginary
+    return column.to_numpy(zero_copy_only=False)
+
+
+def _durations(column: pa.Array) -> np.ndarray:
+    layout = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
+    parts = np.frombuffer(column.buffers()[1], layout, len(column), column.offset * layout.itemsize)
+    missing = column.is_null().to_numpy(zero_copy_only=False)
+    if parts["months"][~missing].any():
+        raise ResultShapeError("An interval of months has no fixed length. Select it in days instead.")
+    durations = parts["days"].astype("m8[D]") + (parts["nanoseconds"] // 1000).astype("m8[us]")
+    return np.where(missing, np.timedelta64("NaT", "us"), durations)
+
+
+def _placed(values: np.ndarray, places: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    cells = math.prod(shape)
+    if len(places) == cells or (len(places) > cells and len(pd.unique(places)) == cells):
+        dense = np.empty(cells, values.dtype)
+    elif values.dtype.kind in "iub":
+        exact = values.dtype.itemsize < 8 or np.abs(values).max(initial=0) <= 2**53
+        dense = np.full(cells, np.nan, np.float64 if exact else object)
+    else:
+        dense = np.full(cells, {"M": "NaT", "m": "NaT", "O": None}.get(values.dtype.kind, np.nan), values.dtype)
+    dense[places] = values
+    return dense.reshape(shape)
+
+
+def _attrs(origin: Origin) -> dict[str, Any]:
+    attrs = origin.column.attrs if origin.column else {}
+    if origin.relation == "same":
+        return {key: value for key, value in attrs.items() if key not in _NEVER_KEPT}
+    return {key: attrs[key] for key in _SURVIVE_AGGREGATION if key in attrs}
