@@ -14,11 +14,11 @@ from sciduck_nb.plan.classes import Unfoldable
 from sciduck_nb.plan.comparisons import SQL_TYPES, stored_plainly
 from sciduck_nb.plan.frame import Frame, others_in
 from sciduck_nb.plan.view import source_columns, substitute
+from sciduck_nb.quoting import quote
 from sciduck_nb.scan.partials import BLOCK, Classes, EvaluationError, Reduction
 from sciduck_nb.scan.states import Measure
 from sciduck_nb.sql import tree
 from sciduck_nb.sql.render import Renderer, typed
-from sciduck_nb.sql.tokens import quote
 from sciduck_nb.sql.tree import Node
 from sciduck_nb.tables import fold_case
 

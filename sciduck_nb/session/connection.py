@@ -13,6 +13,7 @@ import duckdb
 
 from sciduck_nb.engine import Engine
 from sciduck_nb.errors import Error, SqlError, suggest
+from sciduck_nb.quoting import quote
 from sciduck_nb.scan.executor import Monitor
 from sciduck_nb.session import commands, define
 from sciduck_nb.session.core import Core
@@ -25,7 +26,7 @@ from sciduck_nb.sql.render import Prober
 from sciduck_nb.sql.resolve import Resolver
 from sciduck_nb.sql.sources import Registered, open_source
 from sciduck_nb.sql.statement import Statement, resolve_statement
-from sciduck_nb.sql.tokens import parameters, quote, replace_parameters, split_statements, tokenize
+from sciduck_nb.sql.tokens import parameters, replace_parameters, split_statements, tokenize
 from sciduck_nb.storage import Access
 from sciduck_nb.tables import fold_case
 

@@ -8,11 +8,12 @@ from urllib.parse import urlsplit
 
 from sciduck_nb import engine
 from sciduck_nb.errors import SqlError
+from sciduck_nb.quoting import quote
 from sciduck_nb.sql import tree
 from sciduck_nb.sql.definitions import Definition, split_view
 from sciduck_nb.sql.render import Renderer
 from sciduck_nb.sql.resolve import Level, Resolver
-from sciduck_nb.sql.tokens import Token, between_commas, closing, quote, replace_parameters, tokenize
+from sciduck_nb.sql.tokens import Token, between_commas, closing, replace_parameters, tokenize
 
 _MODIFIERS = {"or", "replace", "temp", "temporary"}
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from sciduck_nb.sql.tokens import quote_text
+from sciduck_nb.quoting import quote_text
 from sciduck_nb.storage.output import replacing
 
 if TYPE_CHECKING:

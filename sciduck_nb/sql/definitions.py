@@ -15,8 +15,9 @@ from typing import Any
 
 from sciduck_nb.engine import Engine, helper
 from sciduck_nb.errors import SqlError
+from sciduck_nb.quoting import quote_text
 from sciduck_nb.sql import tree
-from sciduck_nb.sql.tokens import between_commas, names_in, quote_text, tokenize
+from sciduck_nb.sql.tokens import between_commas, names_in, tokenize
 from sciduck_nb.sql.tree import Node
 from sciduck_nb.tables import fold_case
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from sciduck_nb.quoting import quote
 from sciduck_nb.sql import tree
 from sciduck_nb.sql.render import Renderer
 from sciduck_nb.sql.resolve import Level, Resolver
 from sciduck_nb.sql.scope import Outputs
-from sciduck_nb.sql.tokens import Token, closing, parameters, quote, tokenize
+from sciduck_nb.sql.tokens import Token, closing, parameters, tokenize
 from sciduck_nb.sql.tree import Node, Param
 from sciduck_nb.tables import fold_case
 

@@ -10,14 +10,6 @@ import duckdb
 from sciduck_nb.tables import fold_case
 
 
-def quote(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
-def quote_text(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
-
-
 @dataclass(frozen=True)
 class Token:
     text: str

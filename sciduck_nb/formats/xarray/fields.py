@@ -10,7 +10,7 @@ import pyarrow as pa
 import xarray as xr
 
 from sciduck_nb.formats.xarray.arrays import array_of
-from sciduck_nb.sql.tokens import quote_text
+from sciduck_nb.quoting import quote_text
 from sciduck_nb.tables import Codec, Field, Lookup, MemoryArray, arrow_type
 
 

@@ -1,7 +1,7 @@
 """SHOW TABLES lists registered sources beside DuckDB's own tables."""
 
+from sciduck_nb.quoting import quote_text
 from sciduck_nb.session.commands import Request
-from sciduck_nb.sql.tokens import quote_text
 
 
 def handle(request: Request) -> str | None:

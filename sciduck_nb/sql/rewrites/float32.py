@@ -7,9 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from sciduck_nb.quoting import quote
 from sciduck_nb.sql import tree
 from sciduck_nb.sql.scope import Relation, Scope, join_nodes, leaf_slots
-from sciduck_nb.sql.tokens import quote
 from sciduck_nb.sql.tree import Node
 from sciduck_nb.tables import Column, Field, fold_case
 
