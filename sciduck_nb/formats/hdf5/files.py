@@ -1,0 +1,230 @@
+"""Opens HDF5 files read-only and without locks, and follows their links from file to file."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import h5py
+from h5py import h5l, h5o
+
+from sciduck_nb.errors import Error, SourceError, suggest
+from sciduck_nb.storage.location import LocalLocation, Location
+from sciduck_nb.tables import Shared
+
+#: What h5py raises when the library fails.
+H5_ERRORS = (OSError, KeyError, ValueError, RuntimeError, TypeError, OverflowError)
+MOST_LINKS = 32
+MOST_IDLE_FILES = 16
+
+
+def encoded(name: str) -> bytes:
+    return name.encode("utf-8", "surrogateescape")
+
+
+def shown(name: bytes) -> str:
+    return name.decode("utf-8", "replace")
+
+
+@dataclass(frozen=True)
+class Hdf5File:
+    """A file that can be opened anywhere. It pickles, and holds nothing open."""
+
+    location: Location
+    swmr: bool = False
+
+    def __str__(self) -> str:
+        return str(self.location)
+
+    @property
+    def remote(self) -> bool:
+        return self.location.local_path is None
+
+    @contextmanager
+    def open(self, wanted: str = "") -> Iterator[h5py.File]:
+        """The open file. Reach objects that may be behind an external link with `Handles.find`."""
+        with ExitStack() as stack:
+            try:
+                if self.location.local_path is None:
+                    handle = h5py.File(stack.enter_context(self.location.open()), "r")
+                else:
+                    handle = _open_local(self.location.local_path, self.swmr)
+            except Error:
+                raise
+            except H5_ERRORS as error:
+                purpose = f" to read {wanted}" if wanted else ""
+                raise SourceError(f"Cannot open {self}{purpose}: {_reason(error)}") from error
+            yield stack.enter_context(handle)
+
+    def beside(self, name: str, prefix_variable: str) -> Hdf5File | None:
+        """The file that this one refers to by name, looked for where the HDF5 library looks."""
+        folder, base = self.location.parent, posixpath.basename(name.replace("\\", "/"))
+        relative = base if os.path.isabs(name) else name
+        if self.location.local_path is None:
+            # A remote file never leads to this machine's files.
+            *steps, last = posixpath.normpath(relative).split("/")
+            for step in steps:
+                folder = folder.parent if step == ".." else folder.child(step)
+            places = [folder.child(last)]
+        else:
+            here = os.path.dirname(self.location.local_path)
+            prefixes = os.environ.get(prefix_variable, "").replace("${ORIGIN}", here).split(os.pathsep)
+            folders = [*filter(None, prefixes), here, ".", os.path.dirname(os.path.realpath(self.location.local_path))]
+            paths = [name] * os.path.isabs(name) + [os.path.join(folder, relative) for folder in folders]
+            places = [LocalLocation(os.path.abspath(path)) for path in paths]
+        return next((Hdf5File(place, self.swmr) for place in places if place.exists()), None)
+
+
+def _open_local(path: str, swmr: bool, locking: Any = False) -> h5py.File:
+    """HDF5 shares a file that this process has open already, and then insists on the modes it was opened with."""
+    try:
+        return h5py.File(path, "r", swmr=swmr, locking=locking)
+    except OSError as error:
+        others = {False: None, None: True, True: "best-effort"}
+        if "locking" in str(error) and "match" in str(error) and locking in others:
+            return _open_local(path, swmr, others[locking])
+        if swmr and "already open" in str(error):
+            return _open_local(path, False, locking)
+        raise
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, FileNotFoundError):
+        return "there is no such file."
+    if isinstance(error, IsADirectoryError):
+        return "it is a folder. Name a file, or use a pattern such as 'folder/*.h5'."
+    if "signature not found" in str(error):
+        return "it is not an HDF5 file."
+    if "truncated file" in str(error):
+        return f"it is truncated. Copy it again or, if it is being written, pass swmr := true. ({error})"
+    if "already open for write" in str(error):
+        return "a writer has it open. Pass swmr := true if it writes in SWMR mode."
+    return f"{type(error).__name__}: {error}"
+
+
+@dataclass(frozen=True)
+class Found:
+    """An open object, with the file that really holds it and its path there."""
+
+    file: Hdf5File
+    path: bytes
+    #: h5py's low-level GroupID, DatasetID or TypeID.
+    id: Any
+    #: The object as the user named it, for errors.
+    label: str
+
+
+class Handles:
+    """Files that stay open until `close`. Use it in a `with` block, from one thread."""
+
+    def __init__(self) -> None:
+        self._stack = ExitStack()
+        self._open: dict[Hdf5File, h5py.File] = {}
+
+    def __enter__(self) -> Handles:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._open.clear()
+        self._stack.close()
+
+    def open(self, file: Hdf5File, wanted: str = "") -> h5py.File:
+        if file not in self._open:
+            self._open[file] = self._stack.enter_context(file.open(wanted))
+        return self._open[file]
+
+    def find(self, file: Hdf5File, path: str | bytes) -> Found:
+        """Follows links itself: through a Python file object, HDF5 seeks an external target in the wrong file."""
+        path = encoded(path) if isinstance(path, str) else path
+        name = shown(path)
+        label = f"{name} in {file}"
+        current, trail = self.open(file, name)["/"].id, list[bytes]()
+        steps, followed = _steps(path), 0
+        try:
+            while steps:
+                step = steps.pop()
+                if not isinstance(current, h5py.h5g.GroupID) or not current.links.exists(step):
+                    raise SourceError(f"Cannot open {label}: {_absence(file, current, trail, step, followed)}")
+                kind = current.links.get_info(step).type
+                if kind == h5l.TYPE_HARD:
+                    current = h5o.open(current, step)
+                    trail.append(step)
+                    continue
+                if (followed := followed + 1) > MOST_LINKS:
+                    raise SourceError(f"Cannot open {label}: its links form a loop, or a chain of over {MOST_LINKS}.")
+                target = current.links.get_val(step)
+                if kind == h5l.TYPE_EXTERNAL:
+                    other = file.beside(os.fsdecode(target[0]), "HDF5_EXT_PREFIX")
+                    if other is None:
+                        raise SourceError(
+                            f"Cannot open {label}: it links to {shown(target[1])} in {shown(target[0])}, "
+                            f"which is missing. Put that file beside {file}."
+                        )
+                    file, target = other, b"/" + target[1]
+                if target.startswith(b"/"):
+                    current, trail = self.open(file, label)["/"].id, []
+                steps += _steps(target)
+        except H5_ERRORS as error:
+            raise SourceError(f"Cannot open {label}: {error}") from error
+        return Found(file, b"/" + b"/".join(trail), current, label)
+
+    def dataset(self, file: Hdf5File, path: str | bytes) -> Found:
+        found = self.find(file, path)
+        if not isinstance(found.id, h5py.h5d.DatasetID):
+            raise SourceError(f"{found.label} is not a dataset. List the file's datasets with h5_tree.")
+        return found
+
+
+def _steps(path: bytes) -> list[bytes]:
+    """The parts of a path, last first."""
+    return [step for step in reversed(path.split(b"/")) if step not in (b"", b".")]
+
+
+def _absence(file: Hdf5File, parent: Any, trail: list[bytes], step: bytes, followed: int) -> str:
+    place = shown(b"/" + b"/".join(trail))
+    if not isinstance(parent, h5py.h5g.GroupID):
+        return f"{place} is not a group."
+    if followed:
+        return f"a link leads to {posixpath.join(place, shown(step))} in {file}, which does not exist."
+    return f"{place} has no member {shown(step)}. {suggest(shown(step), map(shown, parent))}"
+
+
+class HandlePool:
+    """The datasets one scan has open. Idle files are closed early, so a glob never runs out of descriptors."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._files: dict[Hdf5File, tuple[Handles, dict[bytes, Any]]] = {}
+        self._users: Counter[Hdf5File] = Counter()
+
+    @staticmethod
+    def of(shared: Shared) -> HandlePool:
+        return shared.resource(HandlePool, lambda: closing(HandlePool()))
+
+    @contextmanager
+    def dataset(self, file: Hdf5File, path: bytes) -> Iterator[Any]:
+        with self._lock:
+            handles, datasets = self._files[file] = self._files.pop(file, None) or (Handles(), {})
+            if path not in datasets:
+                datasets[path] = handles.dataset(file, path).id
+            self._users[file] += 1
+            for idle in [other for other in self._files if not self._users[other]][:-MOST_IDLE_FILES]:
+                self._files.pop(idle)[0].close()
+        try:
+            yield datasets[path]
+        finally:
+            with self._lock:
+                self._users[file] -= 1
+
+    def close(self) -> None:
+        while self._files:
+            self._files.popitem()[1][0].close()
