@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+import weakref
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,13 @@ import pandas as pd
 import pyarrow as pa
 import xarray as xr
 
+from sciduck_nb.formats.calendars.dates import CALENDARS, canonical
 from sciduck_nb.formats.xarray.arrays import array_of
 from sciduck_nb.quoting import quote_text
-from sciduck_nb.tables import Codec, Field, Lookup, MemoryArray, arrow_type
+from sciduck_nb.tables import ChunkedArray, Codec, Field, Lookup, MemoryArray, arrow_type
+
+#: By the id of a pandas index of cftime objects, which cannot change: its dates as numbers.
+_counted: dict[int, np.ndarray] = {}
 
 
 class Texts(Codec):
@@ -41,6 +47,8 @@ def field_of(variable: xr.Variable, label: str, role: str, name: str) -> Field:
     if not isinstance(variable.dtype, np.dtype):
         variable = variable.copy(data=np.asarray(variable.data, dtype=object))
     array = array_of(variable, label)
+    if array.dtype.kind == "O" and (calendar := _calendar(variable, array)):
+        return _dates(variable, array, calendar, described)
     if array.dtype.kind == "O" and isinstance(array, MemoryArray):
         return _objects(array.values, described)
     type = arrow_type(array.dtype)
@@ -69,3 +77,43 @@ def _objects(values: np.ndarray, described: dict[str, Any]) -> Field:
         converted = converted.cast(pa.string())
     positions = MemoryArray(np.arange(values.size).reshape(values.shape))
     return Field(**described, type=converted.type, array=positions, codec=Lookup(converted))
+
+
+def _calendar(variable: xr.Variable, array: ChunkedArray) -> str | None:
+    """The calendar of a variable of cftime objects."""
+    cftime, encoding = sys.modules.get("cftime"), variable.encoding
+    if cftime is None or not variable.size:
+        return None
+    if isinstance(array, MemoryArray):
+        values = array.values
+    elif " since " in str(encoding.get("units")) and _is_as_opened(variable):
+        return canonical(str(encoding.get("calendar", "standard")))
+    elif "dtype" in encoding and np.dtype(encoding["dtype"]).kind in "OSUT":
+        return None
+    else:
+        # Nothing but a value tells what a computed array of objects holds.
+        values = variable[(slice(1),) * variable.ndim].values
+    first = next((value for value in values.flat if value is not None and value == value), None)
+    return first.calendar or None if isinstance(first, cftime.datetime) else None
+
+
+def _is_as_opened(variable: xr.Variable) -> bool:
+    return variable.chunks is None or len(variable.data.dask.layers) <= 2
+
+
+def _dates(variable: xr.Variable, array: ChunkedArray, calendar: str, described: dict[str, Any]) -> Field:
+    from sciduck_nb.formats.calendars.codecs import DateObjects, Dates, before_reform
+
+    is_real = calendar not in CALENDARS or calendar == "standard"
+    if not isinstance(array, MemoryArray):
+        lazy = DateObjects(calendar, as_timestamp=is_real)
+        return Field(**described, type=lazy.type, array=array, codec=lazy)
+    index = getattr(variable._data, "array", None)
+    counts = _counted.get(id(index))
+    if counts is None:
+        counts = DateObjects(calendar).counts(array.values)
+        if isinstance(index, pd.Index):
+            _counted[id(index)] = counts
+            weakref.finalize(index, _counted.pop, id(index), None)
+    codec = Dates(calendar, as_timestamp=is_real and not (calendar == "standard" and before_reform(counts)))
+    return Field(**described, type=codec.type, array=MemoryArray(counts, array.label), codec=codec)

@@ -1,0 +1,84 @@
+"""Dates in a model calendar: microseconds since its 1970-01-01, in a struct whose one field names the calendar."""
+
+from __future__ import annotations
+
+import datetime
+import functools
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+CALENDARS = ("noleap", "all_leap", "360_day", "julian", "standard")
+_ALIASES = {"365_day": "noleap", "no_leap": "noleap", "366_day": "all_leap", "gregorian": "standard"}
+UNITS = "microseconds since 1970-01-01"
+DAY = 86_400_000_000
+#: 1582-10-15, before which the standard calendar is the Julian one.
+REFORM_DAY = -141_427
+#: Stands for a missing date in an array of counts.
+MISSING = np.iinfo(np.int64).min
+MICROSECOND = datetime.timedelta(microseconds=1)
+
+
+def canonical(calendar: str) -> str:
+    name = calendar.strip().lower()
+    return _ALIASES.get(name, name)
+
+
+def tag(calendar: str) -> str:
+    return f"cftime_{calendar}"
+
+
+def date_type(calendar: str) -> pa.DataType:
+    return pa.struct([(tag(calendar), pa.int64())])
+
+
+_BY_TYPE: dict[Any, str] = {
+    key: calendar for calendar in CALENDARS for key in (date_type(calendar), f"STRUCT({tag(calendar)} BIGINT)")
+}
+
+
+def calendar_of(type: Any) -> str | None:
+    """The calendar of an Arrow or DuckDB type, or None if it is any other type."""
+    return _BY_TYPE.get(type if isinstance(type, pa.DataType) else str(type))
+
+
+@functools.cache
+def _epoch(calendar: str) -> int:
+    import cftime
+
+    return cftime.datetime(1970, 1, 1, calendar=calendar).toordinal()
+
+
+def count_of(date: Any) -> int:
+    """A cftime date as microseconds since 1970 in its own calendar."""
+    seconds = date.hour * 3600 + date.minute * 60 + date.second
+    return (date.toordinal() - _epoch(date.calendar)) * DAY + seconds * 1_000_000 + date.microsecond
+
+
+def from_counts(counts: np.ndarray, type: pa.DataType) -> pa.Array:
+    missing = counts == MISSING
+    mask = missing if missing.any() else None
+    if not pa.types.is_struct(type):
+        return pa.array(counts, type, mask=mask)
+    nulls = None if mask is None else pa.array(mask)
+    return pa.StructArray.from_arrays([pa.array(counts, mask=mask)], fields=list(type), mask=nulls)
+
+
+def to_cftime(column: pa.Array | pa.ChunkedArray, calendar: str | None = None) -> np.ndarray:
+    """A column of model dates, or of timestamps given their calendar, as cftime objects. NULL is None."""
+    import cftime
+
+    column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    counts = column.flatten()[0] if pa.types.is_struct(column.type) else column.cast(pa.int64())
+    encoded = counts.dictionary_encode()
+    dates = np.full(len(encoded.dictionary) + 1, None)
+    if len(encoded.dictionary):
+        dates[:-1] = cftime.num2date(encoded.dictionary.to_numpy(), UNITS, calendar_of(column.type) or calendar)
+    return dates[encoded.indices.fill_null(-1).to_numpy()]
+
+
+def to_text(column: pa.Array | pa.ChunkedArray) -> list[str | None]:
+    """A column of model dates, written as DuckDB writes a TIMESTAMP."""
+    texts = [date and date.isoformat(" ") for date in to_cftime(column)]
+    return [text.rstrip("0") if text and "." in text else text for text in texts]
