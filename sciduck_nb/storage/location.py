@@ -8,7 +8,13 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import BinaryIO
 
+from sciduck_nb.storage.threads import gather
+
 Buffer = bytes | memoryview
+
+
+class NotListable(OSError):
+    """The server cannot say what a folder holds. Its files may still be readable by name."""
 
 
 class Location(ABC):
@@ -54,6 +60,39 @@ class Location(ABC):
 
     def read_range(self, start: int, stop: int) -> Buffer:
         return self.read_ranges([(start, stop)])[0]
+
+    def read_tail(self, count: int) -> Buffer:
+        """The last bytes, in one request where the server allows."""
+        size = self.size()
+        return self.read_range(max(size - count, 0), size)
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(str(self))
+
+    def sibling(self, path: str) -> Location:
+        """What a path stored in this file means: relative to its folder, or absolute on the same server."""
+        return LocalLocation(path) if os.path.isabs(path) else self.parent.child(path)
+
+    def is_folder(self) -> bool:
+        return self.local_path is not None and os.path.isdir(self.local_path)
+
+    def entries(self) -> dict[str, bool]:
+        """`children`, each with whether it is a folder, at no more cost in requests."""
+        return {name: self.child(name).is_folder() for name in self.children()}
+
+
+def read_all(locations: Sequence[Location]) -> list[Buffer | None]:
+    """Each object, or None where it is missing. Remote ones are fetched together."""
+
+    def read(location: Location) -> Buffer | None:
+        try:
+            return location.read()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    local = all(location.local_path is not None for location in locations)
+    return list(map(read, locations)) if local else gather(read, locations)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,115 @@
+"""Locations over HTTP give a file's exact bytes, or raise."""
+
+import pickle
+import random
+
+import pytest
+
+from sciduck_nb.errors import SourceError
+from sciduck_nb.storage import Access, NotListable, read_all, stores
+from sciduck_nb.storage.stores import http
+from tests.remote.web import WebServer
+
+DATA = random.Random(0).randbytes(1 << 20)
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    monkeypatch.setattr(stores, "FIRST_PAUSE_SECONDS", 0.001)
+    (tmp_path / "data.bin").write_bytes(DATA)
+    with WebServer(tmp_path) as running:
+        yield running
+
+
+@pytest.fixture
+def file(server):
+    return Access().locate(f"{server.url}/data.bin")
+
+
+def test_near_ranges_share_a_request_and_far_ones_overlap(server, file):
+    server.delay = 0.1
+    ranges = [(900_000, 900_010), (0, 10), (500, 600), (400_000, 400_001), (5, 20)]
+    assert file.read_ranges(ranges) == [DATA[start:stop] for start, stop in ranges]
+    assert (len(server.requests), server.most_at_once) == (3, 3)
+    assert file.size() == len(DATA) and len(server.requests) == 3
+
+
+@pytest.mark.parametrize("fault", [408, 429, 500, 503, "reset", "short"])
+def test_passing_faults_are_retried_and_lasting_ones_raise(server, file, fault):
+    server.fail("data", fault, times=2)
+    assert file.read() == DATA
+    server.fail("data", fault, times=2)
+    assert file.read_range(10, 5000) == DATA[10:5000]
+    server.fail("data", fault)
+    with pytest.raises(OSError, match="data.bin failed 6 times") as caught:
+        read_all([file])
+    assert not isinstance(caught.value, FileNotFoundError)
+
+
+def test_a_timeout_is_retried(server):
+    server.fail("data", "hang", times=1)
+    assert Access(storage_options={"timeout": 0.3}).locate(f"{server.url}/data.bin").read() == DATA
+
+
+@pytest.mark.parametrize(("code", "error"), [(401, PermissionError), (403, PermissionError), (410, OSError)])
+def test_refusals_raise_at_once(server, file, code, error):
+    server.fail("data", code)
+    with pytest.raises(error, match=f"HTTP {code}"):
+        read_all([file])
+    assert len(server.requests) == 1
+
+
+def test_a_server_that_ignores_ranges_is_read_once_or_refused(server, file, monkeypatch):
+    server.ranges = False
+    assert [file.read_range(7, 99), file.read_tail(5), file.read_range(1000, 1001)] == [
+        DATA[7:99],
+        DATA[-5:],
+        DATA[1000:1001],
+    ]
+    assert len(server.requests) == 1
+    server.fail("data", "short")
+    with pytest.raises(OSError, match="failed 6 times"):
+        pickle.loads(pickle.dumps(file)).read_range(900_000, 900_010)
+    monkeypatch.setattr(http, "LARGEST_UNRANGED", 1000)
+    with pytest.raises(OSError, match="ignores byte ranges"):
+        pickle.loads(pickle.dumps(file)).read_range(7, 99)
+
+
+def test_a_capped_range_is_completed_and_a_wrong_one_raises(server, file):
+    server.fail("data", "capped", times=3)
+    assert file.read_range(100, 9000) == DATA[100:9000]
+    server.fail("data", "shifted")
+    with pytest.raises(OSError, match="another range"):
+        file.read_range(100, 9000)
+
+
+def test_two_versions_of_a_file_are_never_mixed(server, file):
+    file.read_range(0, 10)
+    before = file.stamp()
+    assert len(server.requests) == 1
+    (server.root / "data.bin").write_bytes(DATA[::-1])
+    with pytest.raises(OSError, match="changed while it was read"):
+        file.read_range(10, 20)
+    assert file.stamp() != before
+
+
+def test_small_reads_of_an_open_file_are_cached(server, file):
+    with file.open() as opened:
+        for start in (40_000, 8, 20_000, 700_000, 100, 700_900):
+            opened.seek(start)
+            assert opened.read(600) == DATA[start : start + 600]
+    assert len(server.requests) == 2
+
+
+def test_a_server_without_an_index_cannot_glob(server):
+    with pytest.raises(NotListable):
+        Access().locate(server.url).children()
+    with pytest.raises(SourceError, match="Name the files in a list"):
+        Access().expand(f"{server.url}/*.bin")
+
+
+def test_redirects_are_followed_but_not_for_ever(server):
+    server.redirects = {"/moved": "/data.bin", "/loop": "/loop"}
+    assert Access().locate(f"{server.url}/moved").read_range(3, 9) == DATA[3:9]
+    with pytest.raises(OSError, match="redirects more than"):
+        Access().locate(f"{server.url}/loop").read()
