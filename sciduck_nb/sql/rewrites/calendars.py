@@ -1,0 +1,327 @@
+"""Date functions, literals and casts for model calendars. Whatever is not rewritten here fails on the STRUCT."""
+
+from __future__ import annotations
+
+import datetime
+import re
+import sys
+from collections.abc import Iterator
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from sciduck_nb.errors import SqlError
+from sciduck_nb.formats.calendars import dates
+from sciduck_nb.formats.calendars.literals import count_of_text
+from sciduck_nb.sql import calendar_functions as functions
+from sciduck_nb.sql import tree
+from sciduck_nb.sql.calendar_formulas import Calendar, calendar_named
+from sciduck_nb.sql.context import Catalog
+from sciduck_nb.sql.definitions import Definitions
+from sciduck_nb.sql.scope import Scope, join_nodes
+from sciduck_nb.sql.tree import Node
+from sciduck_nb.tables import Table, fold_case
+
+_BY_PART = {"date_part", "datepart", "date_trunc", "datetrunc", "date_diff", "datediff"}
+_SHIFTS = {"+": 1, "date_add": 1, "-": -1}
+_MEANINGLESS = {
+    "dayofweek", "weekday", "isodow", "dayname", "week", "weekofyear", "yearweek", "isoyear", "epoch", "epoch_ms",
+    "epoch_us", "epoch_ns", "julian", "age", "time_bucket", "date_sub", "datesub",
+}  # fmt: skip
+_TAKES_TEXT = {"||", "concat", "concat_ws", "format", "printf"}
+_FUNCTIONS = {*functions.FIELDS, *_BY_PART, *_MEANINGLESS, "strftime"}
+_TEXT_TYPES = {"varchar", "text", "string"}
+_DATE_TYPES = {"date", "timestamp", "datetime", "timestamp_s", "timestamp_ms", "timestamp_us", "timestamp_ns"}
+#: For `date OP literal`: which neighbour stands for a day that the calendar lacks.
+_NEIGHBOUR = {
+    "COMPARE_LESSTHAN": "after",
+    "COMPARE_GREATERTHANOREQUALTO": "after",
+    "COMPARE_GREATERTHAN": "before",
+    "COMPARE_LESSTHANOREQUALTO": "before",
+}
+_OPPOSITE = {"before": "after", "after": "before", None: None}
+_STARTS_AS_DATE = re.compile(r"\s*-?\d+-\d+-\d")
+#: The calendars that each connection has met. Until it meets one, only plainly temporal expressions are probed.
+_met: WeakKeyDictionary[Definitions, set[str]] = WeakKeyDictionary()
+
+
+def prepare(table: Table, catalog: Catalog) -> None:
+    found = {dates.calendar_of(column.type) for column in table.columns}
+    _met.setdefault(catalog.definitions, set()).update(filter(None, found))
+
+
+def expression(node: Node, scope: Scope) -> None:
+    kind = node["class"]
+    if kind == "PARAMETER":
+        _parameter(node)
+    elif kind == "FUNCTION":
+        _function(node, scope)
+    elif kind == "CAST":
+        _cast(node, scope)
+    elif kind == "COMPARISON":
+        side = _NEIGHBOUR.get(node["type"])
+        _align([node["left"], node["right"]], scope, [_OPPOSITE[side], side])
+    elif kind == "BETWEEN":
+        _align([node["input"], node["lower"], node["upper"]], scope, [None, "after", "before"])
+    elif node["type"] in ("COMPARE_IN", "COMPARE_NOT_IN", "OPERATOR_COALESCE"):
+        _align(node["children"], scope)
+    elif node.get("subquery_type") == "ANY" and _met.get(scope.definitions):
+        _align([node["child"], tree.scalar(node["subquery"]["node"])], scope)
+
+
+def select(scope: Scope) -> None:
+    """DuckDB would join two calendars with USING and find no match."""
+    if not _met.get(scope.definitions):
+        return
+    for join in join_nodes(scope.node["from_table"]):
+        natural = join["ref_type"] == "NATURAL"
+        if natural or join.get("using_columns"):
+            left, right = (scope.prober.columns(join[side], scope.ctes) or {} for side in ("left", "right"))
+            for name in left if natural else map(fold_case, join["using_columns"]):
+                if name in left and name in right:
+                    _check_alike(left[name], right[name])
+
+
+def _check_alike(first: Any, second: Any) -> None:
+    calendars = [dates.calendar_of(first), dates.calendar_of(second)]
+    if calendars[0] != calendars[1] and not {"NULL", '"NULL"'} & {str(first), str(second)}:
+        sides = zip(calendars, (first, second), strict=True)
+        one, other = (f"a {name} date" if name else f"a {type}" for name, type in sides)
+        raise SqlError(
+            f"Cannot compare {one} with {other}. Match them on year(), month() and day(), "
+            f"or convert one side with model_date(value, '{calendars[0] or calendars[1]}')."
+        )
+
+
+def _scopes(scope: Scope | None) -> Iterator[Scope]:
+    while scope is not None:
+        yield scope
+        scope = scope.parent
+
+
+def _type(node: Node, scope: Scope) -> Any:
+    """An Arrow or DuckDB type, or None if it cannot be found."""
+    if "model_date" in node:
+        return dates.date_type(node["model_date"])
+    if (column := scope.column(node)) is not None:
+        return column.type
+    for around in _scopes(scope):
+        if (type := around.type_of(node)) is not None:
+            return type
+    if not _met.get(scope.definitions):
+        return None
+    # It may use an alias or a GROUP BY key of its SELECT.
+    items = [item for item in scope.node["select_list"] if item.get("alias") and not _holds(item, node)]
+    used = {fold_case(part["column_names"][0]) for part in tree.parts(node) if "column_names" in part}
+    items = [item for item in items if fold_case(item["alias"]) in used]
+    probe = {**tree.select([*items, node], scope.node["from_table"]), "aggregate_handling": "FORCE_AGGREGATES"}
+    found = scope.prober.bind(probe, scope.ctes) if items or scope.node["group_expressions"] else None
+    return found.types[-1] if found else None
+
+
+def _holds(item: Node, node: Node) -> bool:
+    return any(part is node for part in tree.parts(item))
+
+
+def _calendar(node: Node, scope: Scope, probes: bool = True) -> Calendar | None:
+    if node["class"] in ("CONSTANT", "PARAMETER", "STAR", "COMPARISON", "CONJUNCTION"):
+        return None
+    if not (probes or "model_date" in node or scope.column(node) is not None or _may_be_date(node, scope)):
+        return None
+    name = dates.calendar_of(_type(node, scope))
+    if name is not None:
+        _met.setdefault(scope.definitions, set()).add(name)
+    return calendar_named(name) if name else None
+
+
+def _may_be_date(node: Node, scope: Scope) -> bool:
+    """Whether an expression is worth a probe although nothing around it is temporal."""
+    if not _met.get(scope.definitions) or node.get("is_operator") or node["class"] == "CAST":
+        return False
+    for part in tree.parts(node):
+        if part["class"] == "SUBQUERY" or "model_date" in part:
+            return True
+        if part["class"] == "COLUMN_REF" and (not (known := scope.column(part)) or dates.calendar_of(known.type)):
+            return True
+    return False
+
+
+def _replace(node: Node, template: str, gives: Calendar | None = None, **holes: Node) -> None:
+    new = tree.expression(template, **holes)
+    # The extra key, which DuckDB ignores, saves a probe.
+    tree.overwrite(node, {**new, "model_date": gives.name} if gives else new)
+
+
+def _constant(node: Node, calendar: Calendar, count: int) -> None:
+    _replace(node, f"struct_pack({dates.tag(calendar.name)} := ({count})::BIGINT)", calendar)
+
+
+def _is_cftime(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("cftime"), "datetime", ()))
+
+
+def _parameter(node: Node) -> None:
+    value = node["identifier"].value
+    if isinstance(value, list) and value and _is_cftime(value[0]):
+        items = [tree.parameter(item) for item in value]
+        for item in items:
+            _parameter(item)
+        tree.overwrite(node, tree.call("list_value", *items))
+    elif _is_cftime(value):
+        count = dates.count_of(value)
+        is_gregorian = value.calendar == "standard" and count >= dates.REFORM_DAY * dates.DAY
+        if is_gregorian or value.calendar not in dates.CALENDARS:
+            _replace(node, f"make_timestamp(({count})::BIGINT)")
+        else:
+            _constant(node, calendar_named(value.calendar), count)
+
+
+def _text(node: Node) -> str | None:
+    """The text of a string or date that is written out or bound, even one that is not a Gregorian date."""
+    if node["class"] == "CAST" and _type_name(node) in _DATE_TYPES | _TEXT_TYPES:
+        text = _text(node["child"])
+        return re.split("[ T]", text.strip())[0] if text and _type_name(node) == "date" else text
+    if node["class"] == "PARAMETER" and isinstance(node["identifier"].value, str | datetime.date):
+        return str(node["identifier"].value)
+    return node["literal"]["text"] if node.get("literal", {}).get("kind") == "STRING" else None
+
+
+def _type_name(cast: Node) -> str:
+    return fold_case(cast.get("type_expr", {}).get("type_name", ""))
+
+
+def _is_constant(node: Node, scope: Scope) -> bool:
+    varies = any(part["class"] in ("COLUMN_REF", "SUBQUERY") for part in tree.parts(node))
+    return not varies and scope.definitions.is_row_wise(node)
+
+
+def _evaluated(template: str, node: Node, scope: Scope) -> Any:
+    return scope.prober.rows(tree.select([tree.expression(template, x=node)]))[0][0]
+
+
+def _looks_temporal(node: Node) -> bool:
+    return any(
+        _STARTS_AS_DATE.match(_text(part) or "") or part.get("function_name") in ("make_date", "make_timestamp")
+        for part in tree.parts(node)
+    )
+
+
+def _align(values: list[Node], scope: Scope, neighbours: list[str | None] | None = None) -> None:
+    """Values that meet: if one is a model date, constants are read in its calendar and the rest must share it."""
+    if any(value.get("literal", {}).get("kind") in ("INTEGER", "NUMERIC") for value in values):
+        return
+    probes = any(map(_looks_temporal, values))
+    found = (_calendar(value, scope, probes) for value in values if _text(value) is None)
+    if (calendar := next(filter(None, found), None)) is None:
+        return
+    for value, neighbour in zip(values, neighbours or [None] * len(values), strict=True):
+        text = _text(value)
+        type = _type(value, scope) if text is None else None
+        if fold_case(str(type)) in _DATE_TYPES | _TEXT_TYPES and _is_constant(value, scope):
+            text, type = _evaluated("x::VARCHAR", value, scope), None
+        if text is not None:
+            _constant(value, calendar, count_of_text(text, calendar.name, neighbour))
+        elif type is not None and not _is_null(value):
+            _check_alike(dates.date_type(calendar.name), type)
+
+
+def _is_null(node: Node) -> bool:
+    if node["class"] == "PARAMETER":
+        return node["identifier"].value is None
+    return node.get("literal", {}).get("kind", "").startswith("NULL")
+
+
+def _cast(node: Node, scope: Scope) -> None:
+    """A cast keeps the year, month and day, so it fails on 30 February."""
+    target, date = _type_name(node), node["child"]
+    if target in _TEXT_TYPES | _DATE_TYPES | {"time"} and (calendar := _calendar(date, scope)):
+        clock = f"make_timestamp({functions.count(calendar)})"
+        _replace(date, clock if target == "time" else functions.iso(calendar), x=tree.clone(date))
+
+
+def _function(node: Node, scope: Scope) -> None:
+    name, arguments = fold_case(node["function_name"]), tree.arguments_of(node)
+    if name in _FUNCTIONS and node.get("schema") not in (None, "", "main"):
+        # The method form: time.month()
+        arguments = [tree.column(*filter(None, (node.get("catalog"), node["schema"]))), *arguments]
+    if name == "model_date":
+        _convert(node, arguments, scope)
+    elif name in _SHIFTS and len(arguments) == 2:
+        _arithmetic(node, _SHIFTS[name], arguments, scope)
+    elif name in ("least", "greatest", "ifnull", "nullif"):
+        _align(arguments, scope)
+    elif name in ("contains", "list_contains") and len(arguments) == 2:
+        _membership(arguments[0], arguments[1], scope)
+    elif name in _TAKES_TEXT:
+        for argument in arguments:
+            if calendar := _calendar(argument, scope, probes=False):
+                _replace(argument, functions.iso(calendar), x=tree.clone(argument))
+    elif name in _FUNCTIONS and (calendar := next(filter(None, (_calendar(a, scope) for a in arguments)), None)):
+        _date_function(node, name, arguments, calendar, scope)
+
+
+def _date_function(node: Node, name: str, arguments: list[Node], calendar: Calendar, scope: Scope) -> None:
+    if name in functions.FIELDS and len(arguments) == 1:
+        _replace(node, functions.field(calendar, name), calendar if name == "last_day" else None, x=arguments[0])
+        return
+    if name == "strftime" and _text(arguments[0]) is None:
+        arguments = arguments[::-1]
+    word = _text(arguments[0])
+    if name in _MEANINGLESS:
+        raise SqlError(
+            f"{name} has no meaning for a {calendar.name} date. "
+            "Use year, month, day, dayofyear, date_part, date_trunc, date_diff or strftime."
+        )
+    if word is None or len(arguments) != (3 if name.endswith("diff") else 2):
+        raise SqlError(f"For a {calendar.name} date, {name} takes its part or format as one constant string.")
+    if name.endswith("diff"):
+        _align(arguments[1:], scope)
+        _replace(node, functions.boundaries_between(calendar, word), x=arguments[1], y=arguments[2])
+    elif name.endswith("trunc"):
+        _replace(node, functions.truncated(calendar, word), calendar, x=arguments[1])
+    else:
+        _replace(node, (functions.formatted if name == "strftime" else functions.part)(calendar, word), x=arguments[1])
+
+
+def _is_interval(node: Node) -> bool:
+    if node["class"] == "PARAMETER":
+        return isinstance(node["identifier"].value, datetime.timedelta)
+    return node.get("function_name", "").startswith("to_") or _type_name(node) == "interval"
+
+
+def _arithmetic(node: Node, sign: int, arguments: list[Node], scope: Scope) -> None:
+    probes = any(_is_interval(part) for part in tree.parts(arguments))
+    left, right = (_calendar(argument, scope, probes) for argument in arguments)
+    if (calendar := left or right) is None:
+        return
+    date, other = arguments if left else arguments[::-1]
+    if _is_interval(other) or str(_type(other, scope)) in ("INTERVAL", "duration[us]"):
+        if left or sign > 0:
+            months = _evaluated("12 * year(x) + month(x)", other, scope) if _is_constant(other, scope) else None
+            _replace(node, functions.shifted(calendar, sign, months), calendar, x=date, y=other)
+    elif sign < 0 and tree.integer_of(other) is None:
+        _align(arguments, scope)
+        _replace(node, functions.difference(calendar), x=arguments[0], y=arguments[1])
+    else:
+        raise SqlError(f"Only an INTERVAL can be added to or taken from a {calendar.name} date: INTERVAL 1 DAY.")
+
+
+def _membership(items: Node, value: Node, scope: Scope) -> None:
+    listed = items["identifier"].value if items["class"] == "PARAMETER" else None
+    if isinstance(listed, list) and listed and _looks_temporal(tree.parameter(listed[0])) and _calendar(value, scope):
+        tree.overwrite(items, tree.call("list_value", *map(tree.parameter, listed)))
+    if items.get("function_name") == "list_value":
+        _align([value, *tree.arguments_of(items)], scope)
+
+
+def _convert(node: Node, arguments: list[Node], scope: Scope) -> None:
+    name = dates.canonical(_text(arguments[1]) or "") if len(arguments) == 2 else ""
+    if name not in dates.CALENDARS:
+        raise SqlError(f"Call model_date(value, calendar), with one of these as text: {', '.join(dates.CALENDARS)}.")
+    calendar, value = calendar_named(name), arguments[0]
+    _met.setdefault(scope.definitions, set()).add(name)
+    if (text := _text(value)) is not None:
+        _constant(node, calendar, count_of_text(text, name))
+        return
+    source = _calendar(value, scope)
+    written = tree.expression(functions.iso(source) if source else "x::VARCHAR", x=value)
+    _replace(node, calendar.date(calendar.parsed("x")), calendar, x=written)
