@@ -80,6 +80,7 @@ class Engine:
 
     def __init__(self, connection: Any) -> None:
         self.connection = connection
+        self.in_transaction = False
 
     @classmethod
     def open(cls, database: str = ":memory:", **settings: Any) -> Engine:

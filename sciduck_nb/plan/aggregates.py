@@ -72,7 +72,7 @@ class Aggregates:
         if plain and name == "count_star":
             return self._combine("count", tree.expression("true"), test)
         if plain and name in _WEIGHTED and len(arguments) == 2:
-            return self._weighted(*arguments, test)
+            return self._weighted(arguments[0], arguments[1], test)
         if name in _STATE_OF and len(arguments) == 1 and (plain or name in _IGNORE_REPEATS):
             return self._combine(name, arguments[0], test)
         if call.get("distinct") or name in _IGNORE_REPEATS:
@@ -107,6 +107,8 @@ class Aggregates:
         state = _STATE_OF[name]
         if name in ("count_if", "countif", "bool_and", "bool_or") and str(self._type(argument)) != "BOOLEAN":
             argument = tree.expression("CAST(x AS BOOLEAN)", x=argument)
+        if (conditional := self._conditional(name, argument, test)) is not None:
+            return conditional
         weight = None
         if state == "sum" and argument.get("function_name") == "*" and self._on_chunks(argument):
             first, second = tree.arguments_of(argument)
@@ -132,6 +134,22 @@ class Aggregates:
             return tree.expression("CAST(x AS DOUBLE) / n", x=self._sum(total, outer), n=self._sum(count, outer))
         return self._sum(total, outer)
 
+    def _conditional(self, name: str, argument: Node, test: Node | None) -> Node | None:
+        """`CASE WHEN variable_test THEN label END` is a FILTER, which lets the label be applied once per class."""
+        checks = argument.get("case_checks", ())
+        if len(checks) != 1 or not self._on_chunks(checks[0]["when_expr"]) or self._on_chunks(checks[0]["then_expr"]):
+            return None
+        adds_zero = name == "sum" and tree.integer_of(argument["else_expr"]) == 0
+        if not adds_zero and argument["else_expr"].get("literal", {}).get("kind") != "NULL_LITERAL":
+            return None
+        value = tree.expression(f"CAST(x AS {self._type(argument)})", x=checks[0]["then_expr"])
+        narrowed = tree.all_of([*tree.conjuncts(test), *tree.conjuncts(checks[0]["when_expr"])])
+        chosen = self._combine(name, value, narrowed)
+        if not adds_zero:
+            return chosen
+        rows, passed = (self._combine("count", tree.expression("true"), among) for among in (test, narrowed))
+        return tree.expression("CASE WHEN n > passed THEN coalesce(x, 0) ELSE x END", x=chosen, n=rows, passed=passed)
+
     def _states(self, argument: Node, state: str, test: Node | None) -> tuple[States, Node | None]:
         """An argument's states, and the part of its FILTER that is still to be applied to partial rows."""
         type = self._type(argument)
@@ -139,8 +157,9 @@ class Aggregates:
         outer = [part for part in tree.conjuncts(test) if not self._on_chunks(part)]
         for part in outer:
             self.keys.add(self._lower(part), "a FILTER")
-        if inner and not self._on_chunks(argument) and others_in(self._lower(argument)):
-            raise Unfoldable("another table's column is filtered by a variable")
+        if inner and not self._on_chunks(argument):
+            self.keys.add(self._lower(argument), "an aggregate")
+            return _constant_states(argument, type, self._passing(inner)), tree.all_of(outer)
         if inner:
             argument = tree.expression("CASE WHEN test THEN x END", test=tree.all_of(inner), x=argument)
         lowered = self._lower(argument)
@@ -150,7 +169,14 @@ class Aggregates:
         if self.labels_only and len(dims) == 1 and not others_in(lowered):
             return self._class_states(lowered, type, dims[0]), tree.all_of(outer)
         self.keys.add(lowered, "an aggregate")
-        return _constant_states(argument, type), tree.all_of(outer)
+        return _constant_states(argument, type, tree.column(CELLS)), tree.all_of(outer)
+
+    def _passing(self, tests: list[Node]) -> Node:
+        """How many of a partial row's cells pass some tests."""
+        counted = tree.expression("CASE WHEN test THEN true END", test=tree.all_of(tests))
+        if len(tests) == 1 and tests[0]["type"] == "OPERATOR_IS_NOT_NULL":
+            counted = tests[0]["children"][0]
+        return self.measures.states(self._lower(counted), self._type(counted), "count")("count")
 
     def _class_states(self, lowered: Node, type: Any, dim: str) -> States:
         """States along one dimension, scaled by how many cells the other dimensions add."""
@@ -171,13 +197,13 @@ class Aggregates:
         return part
 
 
-def _constant_states(value: Node, type: Any) -> States:
-    """The states of a value that all the cells of a partial row share."""
+def _constant_states(value: Node, type: Any, cells: Node) -> States:
+    """The states of a value that some cells of a partial row share."""
 
     def part(kind: str) -> Node:
         recipes = {"count": "CASE WHEN x IS NULL THEN 0 ELSE n END", "mean": "CAST(x AS DOUBLE)", "squares": "0.0"}
         sql = f"CAST(x AS {_sum_type(type)}) * n" if kind == "sum" else recipes.get(kind, "x")
-        return tree.expression(sql, x=value, n=tree.column(CELLS))
+        return tree.expression(sql if kind == "count" else f"CASE WHEN n > 0 THEN {sql} END", x=value, n=cells)
 
     return part
 

@@ -77,10 +77,12 @@ def comparisons_in(frame: Frame, lowered: Node) -> list[Comparison]:
 def _common_values(frame: Frame, field: Field, constants: list[Node]) -> list[Any]:
     """The constants as NumPy compares them the way DuckDB would, or nothing if that is not certain."""
     dtype = field.array.dtype
+    if None not in (simple := [_short_literal(constant, dtype) for constant in constants]):
+        return simple
     frame.context.run_once(tree.call("list_value", *constants))
     together = tree.call("list_value", tree.expression(f"NULL::{SQL_TYPES[dtype.str[1:]]}"), *constants)
     rows = frame.context.attempt(frame.context.prober.rows, tree.query("SELECT x[2:], typeof(x[1])", x=together))
-    values, type = rows[0] if rows else ([None], "")
+    values, type = rows[0] if rows else ([math.nan], "")
     if not all(isinstance(value, int | float | Decimal) and math.isfinite(value) for value in values):
         return []
     if type == "DOUBLE" or (type == "FLOAT" and dtype == np.float32):
@@ -91,6 +93,17 @@ def _common_values(frame: Frame, field: Field, constants: list[Node]) -> list[An
         if dtype.itemsize <= 4 and all(len(Decimal(value).as_tuple().digits) <= 15 for value in values):
             return [np.float64(value) for value in values]
     return []
+
+
+def _short_literal(constant: Node, dtype: np.dtype) -> Any:
+    """A number with so few digits that it converts exactly as DuckDB would, which saves asking."""
+    literal = constant.get("literal", {})
+    digits = literal.get("text", "").lstrip("-").replace(".", "", 1)
+    if literal.get("kind") not in ("INTEGER", "NUMERIC") or not digits.isdigit() or len(digits) > 7:
+        return None
+    if dtype.kind == "f":
+        return dtype.type(literal["text"])
+    return int(literal["text"]) if literal["kind"] == "INTEGER" else None
 
 
 def positions_passing(comparison: Comparison, size: int) -> Positions | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,18 +12,19 @@ import pyarrow as pa
 
 from sciduck_nb import engine
 from sciduck_nb.plan.classes import Unfoldable
-from sciduck_nb.plan.comparisons import SQL_TYPES, stored_plainly
+from sciduck_nb.plan.comparisons import SQL_TYPES, comparisons_in, stored_plainly
 from sciduck_nb.plan.frame import Frame, others_in
 from sciduck_nb.plan.view import source_columns, substitute
 from sciduck_nb.quoting import quote
 from sciduck_nb.scan.partials import BLOCK, Classes, EvaluationError, Reduction
-from sciduck_nb.scan.states import Measure
+from sciduck_nb.scan.states import Measure, Shortcut
 from sciduck_nb.sql import tree
 from sciduck_nb.sql.render import Renderer, typed
 from sciduck_nb.sql.tree import Node
 from sciduck_nb.tables import fold_case
 
 _ARROW_TYPES = {name: pa.from_numpy_dtype(np.dtype(code)) for code, name in SQL_TYPES.items()}
+_NUMBER_NAMES = {*_ARROW_TYPES, "INT", "REAL"}
 _ARROW_TIMES = {"TIMESTAMP": pa.timestamp("us"), "TIMESTAMP_NS": pa.timestamp("ns")}
 #: A helper connection computes the measures, so it has to agree with the user's on these.
 _AGREE_ON = ("integer_division", "ieee_floating_point_ops", "default_collation", "TimeZone", "Calendar")
@@ -84,7 +86,8 @@ class Measures:
         if key not in self.by_signature:
             field = stored_plainly(self.frame, lowered)
             column, sql = (field.name, None) if field else (None, self.sql(lowered))
-            self.by_signature[key] = Measure(f"sciduck_m{len(self.by_signature)}", arrow_type, frozenset(), column, sql)
+            label, shortcut = f"sciduck_m{len(self.by_signature)}", self._shortcut(lowered)
+            self.by_signature[key] = Measure(label, arrow_type, frozenset(), column, sql, shortcut)
         measure = self.by_signature[key] = replace(
             self.by_signature[key], states=self.by_signature[key].states | {state}
         )
@@ -99,6 +102,19 @@ class Measures:
             return value
 
         return part
+
+    def _shortcut(self, lowered: Node) -> Shortcut | None:
+        checks = lowered.get("case_checks", ())
+        if len(checks) == 1 and lowered["else_expr"].get("literal", {}).get("kind") == "NULL_LITERAL":
+            value, field = checks[0]["then_expr"], stored_plainly(self.frame, checks[0]["then_expr"])
+            if field is None and tree.signature(value) != tree.signature(tree.expression("true")):
+                return None
+            tests = [comparisons_in(self.frame, test) for test in tree.conjuncts(checks[0]["when_expr"])]
+            return Shortcut(tuple(itertools.chain(*tests)), field.name if field else None) if all(tests) else None
+        if lowered["class"] == "CAST" and lowered["type_expr"].get("type_name", "").upper() in _NUMBER_NAMES:
+            lowered = lowered["child"]
+        found = comparisons_in(self.frame, lowered) if lowered["class"] in ("COMPARISON", "BETWEEN") else []
+        return Shortcut(tuple(found), is_outcome=True) if found else None
 
     def reduction(self, classes: dict[str, Classes], labels: list[str], mask: Node | None) -> Reduction:
         mask_sql = self.sql(mask) if mask else None

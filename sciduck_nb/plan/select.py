@@ -32,7 +32,7 @@ def select(frame: Frame) -> None:
         dims = frame.label_dims(condition.lowered)
         if dims is None:
             selection = _compare(frame, condition, selection)
-        elif dims:
+        elif dims and not frame.is_tiny:
             by_dims[tuple(dims)].append(condition)
     for group in sorted(by_dims, key=len):
         selection = _evaluate(frame, group, by_dims[group], selection)

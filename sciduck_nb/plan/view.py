@@ -114,7 +114,7 @@ def _expand(item: Node, inner: View, meaning: Callable[[list[str]], Node]) -> li
     replaced = {fold_case(entry["key"]): substitute(entry["value"], meaning) for entry in item["replace_list"]}
     renamed = {fold_case(entry["key"]["column"]): entry["value"] for entry in item["rename_list"]}
     return [
-        tree.named(replaced.get(name, output), renamed.get(name, output["alias"]))
+        tree.named(replaced.get(name, output), renamed.get(name) or output["alias"])
         for name, output in inner.outputs.items()
         if name not in map(fold_case, excluded)
     ]

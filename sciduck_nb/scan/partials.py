@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce, singledispatch
 from typing import Any
 
@@ -19,7 +19,7 @@ from sciduck_nb.scan.blocks import Block, Layout, cell_count
 from sciduck_nb.scan.reading import BlockReader
 from sciduck_nb.scan.rows import field_named, work_on
 from sciduck_nb.scan.selection import Positions, Selection, as_array, compact, key_of
-from sciduck_nb.scan.states import Accumulator, Measure, Route, strides_of
+from sciduck_nb.scan.states import Accumulator, Measure, Route, Shortcut, strides_of
 from sciduck_nb.tables import Grid, Piece, Shared, Work, fold_case
 from sciduck_nb.tables.arrow import numpy_dtype
 
@@ -72,14 +72,14 @@ class Reduction:
     def evaluate(self, inputs: pa.RecordBatch) -> tuple[np.ndarray | None, dict[str, tuple[np.ndarray, Any]]]:
         """The mask and each SQL measure's (values, validity), as DuckDB computes them for these cells."""
         evaluated = [measure for measure in self.measures if measure.sql is not None]
-        items = [measure.sql for measure in evaluated]
+        items = [str(measure.sql) for measure in evaluated]
         if self.mask_sql:
             items = [f"CASE WHEN {self.mask_sql} THEN {item} END" for item in items] + [f"({self.mask_sql}) IS TRUE"]
         helper = engine.helper()
         handle = helper.mount(_Batch(inputs))
         source = f'(SELECT {", ".join(self.inputs.values())} FROM "{handle.name}") AS {BLOCK}'
         try:
-            result = helper.arrow(f"SELECT {', '.join(map(str, items))} FROM {source}", self.values)
+            result = helper.arrow(f"SELECT {', '.join(items)} FROM {source}", self.values)
         except duckdb.Error as error:
             raise EvaluationError(str(error)) from None
         columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in result.columns]
@@ -157,6 +157,10 @@ class Folder:
 
     def __init__(self, grid: Grid, selection: Selection, reduction: Reduction) -> None:
         self.reduction = reduction
+        #: What DuckDB has to compute for each block, if anything.
+        self.evaluated: Reduction | None = None
+        if (slow := [m for m in reduction.measures if m.sql and not m.shortcut]) or reduction.mask_sql:
+            self.evaluated = replace(reduction, measures=slow)
         self.schema = reduction.schema(grid)
         plain = [measure.column for measure in reduction.measures if measure.column is not None]
         names = [*plain, *reduction.inputs, *(test.column for test in selection.comparisons), *reduction.labels]
@@ -192,18 +196,18 @@ class Folder:
             cells = np.zeros(shape, np.int64)
             for local, _, seen in repeats.values():
                 counts = [np.bincount(ids, minlength=length) for ids, length in zip(local, shape, strict=True)]
-                cells += reduce(np.multiply.outer, counts, np.int64(seen[0]))
+                cells += reduce(np.multiply.outer, counts, np.array(seen[0]))
         if cells.any():
             piece.batches.append(self.batch(covered, cells.reshape(-1), accumulators, shared))
         return piece
 
     def _add(self, reader: BlockReader, route: Route, accumulators: list[Accumulator], passed: Accumulator) -> None:
-        reduction = self.reduction
+        reduction = self.evaluated
         mask = reader.passing(self.comparisons)
         if mask is not None and not mask.any():
             return
         evaluated: dict[str, tuple[np.ndarray, Any]] = {}
-        if reduction.inputs:
+        if reduction is not None:
             rows = None if mask is None else np.flatnonzero(mask)
             inputs = {name: reader.column(self.fields[name], rows) for name in reduction.inputs}
             sql_mask, evaluated = reduction.evaluate(pa.record_batch(inputs))
@@ -214,15 +218,26 @@ class Folder:
         if mask is not None:
             passed.add(mask, None, True, route)
         for accumulator in accumulators:
-            column = accumulator.measure.column
-            if column is None:
-                values, valid = evaluated[accumulator.measure.name]
-            else:
-                values = reader.flat(self.fields[column])
-                valid = ~np.ma.getmaskarray(values) if np.ma.is_masked(values) else None
-            valid = mask if valid is None else valid if mask is None else valid & mask
-            keep_nan = column is None or not self.fields[column].nan_is_null
-            accumulator.add(np.ma.getdata(values), valid, keep_nan, route)
+            measure = accumulator.measure
+            values, valid, keep_nan = (
+                (*evaluated[measure.name], True) if measure.name in evaluated else self._direct(measure, reader)
+            )
+            accumulator.add(values, _both(valid, mask), keep_nan, route)
+
+    def _direct(self, measure: Measure, reader: BlockReader) -> tuple[np.ndarray, np.ndarray | None, bool]:
+        """The values, their validity and whether NaN is a value, for a measure that needs no DuckDB."""
+        shortcut = measure.shortcut or Shortcut((), measure.column)
+        tests = [(test, self.fields[test.column]) for test in shortcut.comparisons]
+        passed: Any = reader.passing(tests)
+        if shortcut.column is None and not shortcut.is_outcome:
+            return passed, passed, True
+        field = tests[0][1] if shortcut.column is None else self.fields[shortcut.column]
+        values = reader.flat(field)
+        valid = ~np.ma.getmaskarray(values) if np.ma.is_masked(values) else None
+        values = np.ma.getdata(values)
+        if shortcut.is_outcome:
+            return passed, _both(valid, values == values if field.nan_is_null else None), True
+        return values, _both(valid, passed), not field.nan_is_null
 
     def batch(
         self, covered: Mapping[str, np.ndarray], cells: np.ndarray, accumulators: Sequence[Accumulator], shared: Shared
@@ -237,6 +252,10 @@ class Folder:
         for accumulator in accumulators:
             columns.update(accumulator.columns(kept))
         return pa.record_batch([columns[name] for name in self.schema.names], schema=self.schema)
+
+
+def _both(first: np.ndarray | None, second: np.ndarray | None) -> np.ndarray | None:
+    return first if second is None else second if first is None else first & second
 
 
 def _scatter(values: Any, rows: np.ndarray | None, size: int) -> Any:

@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import singledispatch
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -31,10 +32,11 @@ def loaded(field: Field) -> Field:
     return replace(field, array=_loaded[array])
 
 
+@singledispatch
 def read_positions(
     array: ChunkedArray, wanted: Sequence[Positions], shared: Shared, tally: Piece, reused: bool = False
 ) -> np.ndarray:
-    """The array's values at every combination of the wanted positions."""
+    """The array's values at every combination of the wanted positions. A kind of array may register its own."""
     wanted = [*wanted, *(range(size) for size in array.shape[len(wanted) :])]
     shape = tuple(map(len, wanted))
     if 0 in shape:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from sciduck_nb.scan.selection import Comparison
 from sciduck_nb.tables import to_arrow
 from sciduck_nb.tables.arrow import numpy_dtype
 
@@ -41,6 +42,16 @@ class Route(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Shortcut:
+    """The same values as a measure's SQL, without DuckDB: a column, or true, where some comparisons hold."""
+
+    comparisons: tuple[Comparison, ...]
+    column: str | None = None
+    #: The value is instead the outcome of comparisons on one column, and NULL where that column is.
+    is_outcome: bool = False
+
+
+@dataclass(frozen=True)
 class Measure:
     """One value per cell to aggregate, and the states wanted of it: count, sum, min, max or moments."""
 
@@ -51,6 +62,7 @@ class Measure:
     #: The variable itself, or else SQL over the block's columns.
     column: str | None = None
     sql: str | None = None
+    shortcut: Shortcut | None = None
 
     @property
     def splits_sum(self) -> bool:
@@ -77,7 +89,7 @@ class Accumulator:
     def __init__(self, measure: Measure, size: int) -> None:
         self.measure, self.size = measure, size
         dtype = numpy_dtype(measure.type)
-        self.dtype = {"b": np.dtype("u1"), "M": np.dtype("i8"), "m": np.dtype("i8")}.get(dtype.kind, dtype)
+        self.dtype: np.dtype = np.dtype({"b": "u1", "M": "i8", "m": "i8"}.get(dtype.kind, dtype.str))
         self.original = dtype
         self.bits = np.dtype(f"i{dtype.itemsize}")
         self.is_float = dtype.kind == "f"

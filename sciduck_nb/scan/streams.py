@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -86,8 +87,12 @@ class TableStream(engine.Stream):
     def batches(self, schema: pa.Schema, predicates: Sequence[engine.Predicate]) -> Iterator[pa.RecordBatch]:
         try:
             names = [name for name in schema.names if name != PLACEHOLDER]
-            work = self.scan.work(names, self._narrowed(predicates))
-            for batch in self.monitor.scan(work, self.scan.limited):
+            table, run = self.scan.table, partial(self.monitor.scan, limited=self.scan.limited)
+            for batch in (
+                table.batches(names, run)
+                if isinstance(table, Records)
+                else run(self.scan.work(names, self._narrowed(predicates)))
+            ):
                 columns = [_blank(len(batch)) if name == PLACEHOLDER else batch.column(name) for name in schema.names]
                 yield pa.RecordBatch.from_arrays(columns, schema=schema)
         except GeneratorExit:

@@ -143,6 +143,8 @@ class Connection:
         if statement.query is not None and not inputs.runs_once:
             inputs.volatile |= core.catalog.definitions.is_volatile(statement.query)
             return Result(self, statement, inputs, core.bind(statement, monitor))
+        if tokens[0].word in ("begin", "start", "commit", "end", "rollback", "abort"):
+            core.engine.in_transaction = tokens[0].word in ("begin", "start")
         result = Result.run_now(self, statement, inputs, monitor)
         core.changes.record(tokens)
         if tokens[0].word in ("rollback", "abort"):

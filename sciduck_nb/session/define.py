@@ -65,9 +65,9 @@ def _macro(text: str, resolver: Resolver) -> str:
 
 
 def _parameter(text: str, tokens: list[Token]) -> list[str | None]:
-    split = next((index for index, token in enumerate(tokens) if token.text in (":", "=")), len(tokens))
+    split = next((index for index, token in enumerate(tokens) if token.text in (":=", "=>")), len(tokens))
     type = text[tokens[1].start : tokens[split - 1].stop] if split > 1 else None
-    default = text[tokens[split + 2].start : tokens[-1].stop] if split < len(tokens) else None
+    default = text[tokens[split + 1].start : tokens[-1].stop] if split < len(tokens) else None
     return [tokens[0].value, type, default]
 
 

@@ -71,7 +71,6 @@ class OpenStream:
     def close(self) -> None:
         if self._submitted is not None:
             self._raw.close()
-            self._submitted.result.close()
             self._submitted = None
             self.monitor.finish()
 

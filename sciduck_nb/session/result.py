@@ -15,6 +15,7 @@ from sciduck_nb.plan.explain import Plan, explain
 from sciduck_nb.scan.executor import Monitor, Stats
 from sciduck_nb.session.core import Form, Submitted
 from sciduck_nb.session.reader import OpenStream, reader_of
+from sciduck_nb.session.to_pandas import PLAIN_TYPES, to_frame
 from sciduck_nb.sql import tree
 from sciduck_nb.sql.context import Catalog, Inlinable, Inputs
 from sciduck_nb.sql.render import Kept, frame_ref
@@ -86,6 +87,8 @@ class Result(Inlinable):
         return self._read("arrow", lambda submitted: submitted.result.arrow_table()).rename_columns(self.columns)
 
     def to_pandas(self) -> pd.DataFrame:
+        if PLAIN_TYPES.issuperset(self.types) and len(set(map(fold_case, self.columns))) == len(self.columns):
+            return to_frame(self.to_arrow())
         return self._read("rows", lambda submitted: submitted.result.df())
 
     def to_polars(self) -> Any:

@@ -162,7 +162,11 @@ def _values(column: pa.Array, origin: Origin) -> np.ndarray:
     elif pa.types.is_struct(column.type) and [field.name for field in column.type] == ["real", "imag"]:
         real, imaginary = (part.to_numpy(zero_copy_only=False) for part in column.flatten())
         return real + 1j * imaginary
-    return column.to_numpy(zero_copy_only=False)
+    values = column.to_numpy(zero_copy_only=False)
+    if isinstance(source, Field) and values.dtype.kind == source.array.dtype.kind == "M":
+        in_source_unit = values.astype(source.array.dtype)
+        return in_source_unit if np.array_equal(in_source_unit.astype(values.dtype), values, equal_nan=True) else values
+    return values
 
 
 def _durations(column: pa.Array) -> np.ndarray:

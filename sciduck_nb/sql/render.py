@@ -101,11 +101,11 @@ class Prober:
     def columns(self, ref: Ref, ctes: Ctes = ()) -> dict[str, Any] | None:
         """The types of a table reference's columns, by folded name."""
         found = self.bind(tree.star(ref), ctes)
-        return found and dict(zip(map(fold_case, found.names), found.types, strict=True))
+        return dict(zip(map(fold_case, found.names), found.types, strict=True)) if found else None
 
     def types(self, expressions: Sequence[Node], source: Ref | None = None, ctes: Ctes = ()) -> list[Any] | None:
         found = self.bind(tree.select(list(expressions), source), ctes)
-        return found and found.types
+        return found.types if found else None
 
     def rows(self, node: Node, ctes: Ctes = ()) -> list[tuple[Any, ...]]:
         return self._run(node, ctes, "rows", lambda submitted: submitted.fetchall())
@@ -121,8 +121,8 @@ class Prober:
     def _run(self, node: Node, ctes: Ctes, form: Any, fetch: Any) -> Any:
         renderer = Renderer(self.engine, self.monitor)
         sql = renderer.sql(within(node, ctes))
-        # Binding first keeps a mistake from aborting the user's transaction.
-        self.engine.bind(sql, renderer.values)
+        if self.engine.in_transaction:
+            self.engine.bind(sql, renderer.values)  # A mistake found this way does not abort the transaction.
         return fetch(self.engine.submit(sql, renderer.values, form))
 
 

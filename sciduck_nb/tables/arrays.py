@@ -52,7 +52,7 @@ class MemoryArray(ChunkedArray):
         self.dtype = values.dtype.newbyteorder("=")
 
     def read(self, region: Region, shared: Shared) -> np.ndarray:
-        return self.values[(*region, ...)].astype(self.dtype, copy=False)
+        return np.asanyarray(self.values[region], dtype=self.dtype)
 
 
 class PositionArray(ChunkedArray):

@@ -72,6 +72,8 @@ class Field(Column):
 
 class Grid(Table):
     columns: list[Field]  # type: ignore[assignment]
+    #: False when some cells have no row, so that even a count needs the grid's own `partial_work`.
+    complete = True
 
     def __init__(
         self,

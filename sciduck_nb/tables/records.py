@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -77,6 +77,12 @@ class Records(Table, ABC):
     @abstractmethod
     def work(self, columns: Sequence[str]) -> Work:
         """Tasks whose batches hold exactly these columns. `count(*)` asks for none, and only the length matters."""
+
+    def batches(
+        self, columns: Sequence[str], scan: Callable[[Work], Iterator[pa.RecordBatch]]
+    ) -> Iterator[pa.RecordBatch]:
+        """The rows. A table that needs one scan's result to plan the next overrides this."""
+        return scan(self.work(columns))
 
 
 class ArrowRecords(Records):

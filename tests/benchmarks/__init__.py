@@ -1,1 +1,1 @@
-"""Speed, as ratios to a peer in the same run, with the answers checked. Run a module: `python -m tests.benchmarks.grids`."""
+"""Speed, as ratios to a peer in the same run, with the answers checked."""

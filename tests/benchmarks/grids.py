@@ -23,7 +23,7 @@ REGIONS = pd.DataFrame(
 )
 ROWS = {
     "over a threshold": "SELECT time, lat, lon, t FROM ds WHERE t > 307",
-    "a box in one month": "SELECT time, lat, lon, t FROM ds WHERE month(time) = 7 AND lat BETWEEN 30 AND 60 AND lon < 40",
+    "a box in one month": "SELECT time, lat, lon, t FROM ds WHERE month(time) = 7 AND abs(lat - 45) <= 15 AND lon < 40",
     "point series": "SELECT time, t FROM ds WHERE lat = 10 AND lon = 200",
     "one time step": "SELECT lat, lon, t FROM ds WHERE time = '2020-06-01'",
     "projection of ten days": "SELECT time, lat, lon, u * 3.6 AS kmh FROM ds WHERE time < '2020-01-11'",

@@ -40,8 +40,8 @@ def handle(request: Request) -> str | Result | None:
 def _arguments(request: Request) -> dict[str, str]:
     arguments = {}
     for number, item in enumerate(between_commas(request.tokens, 2) if len(request.tokens) > 2 else (), 1):
-        is_named = [token.text for token in item[1:3]] in ([":", "="], ["=", ">"])
-        text = request.text[item[3 if is_named else 0].start : item[-1].stop]
+        is_named = len(item) > 2 and item[1].text in (":=", "=>")
+        text = request.text[item[2 if is_named else 0].start : item[-1].stop]
         tree.parse(f"SELECT {text}")
         arguments[fold_case(item[0].value) if is_named else str(number)] = text
     return arguments

@@ -63,7 +63,10 @@ FOLDED = [
     "sum(u * cos(lat))", "avg(u) FILTER (WHERE lat > 0)", "count(*) FILTER (WHERE u > 0)", "max(time)", "avg(lat)",
     "sum(v) FILTER (WHERE flag AND lon < 20)", "max(time) FILTER (WHERE k = 3)", "sum(lon)", "stddev_pop(lon)",
     "min(zone)", "count(DISTINCT zone)", "avg(lat * lon)", "max(u) - min(u)", "avg((u > 0)::INT)", "avg(w)",
-    "max(k / k)", "count(zone)", "avg(u * nullif(sin(lon), 0))",
+    "max(k / k)", "sum(cos(lat)) FILTER (WHERE v IS NOT NULL)", "sum(CASE WHEN u > 1 THEN lat ELSE 0 END)",
+    "avg(CASE WHEN v > 0 AND flag THEN lon END)", "count_if(v > 0)", "avg(v) FILTER (WHERE u BETWEEN -1 AND 4)",
+    "stddev(lon) FILTER (WHERE k < 0)", "sum(CASE WHEN u > 8 THEN 1 ELSE 0 END)", "avg((v <= 0.5)::DOUBLE)",
+    "count(zone)", "avg(u * nullif(sin(lon), 0))",
 ]  # fmt: skip
 STREAMED = ["median(u)", "count(DISTINCT k)", "arg_max(lon, u)"]
 JOINS = [
@@ -115,12 +118,13 @@ def folded_query(rng, aggregates=FOLDED, joins=JOINS):
 def row_query(rng):
     source, _ = _from_where(rng, JOINS + OUTER_JOINS)
     columns = ", ".join(["time", "lat", "lon", *_some(rng, ["v", "u", "n", "flag", "w", "zone", "depth"], 3, 1)])
+    ranking = f"{rng.choice(['v', 'k', 'u'])} {rng.choice(['', 'DESC'])}"
     return rng.choice(
         [
             f"SELECT {columns} {source}",
-            f"SELECT {columns} {source} ORDER BY {rng.choice(['v', 'k', 'u'])} {rng.choice(['', 'DESC'])}, 1, 2, 3 LIMIT 7",
+            f"SELECT {columns} {source} ORDER BY {ranking}, 1, 2, 3 LIMIT 7",
             f"SELECT DISTINCT zone, month(time) {source}",
-            f"SELECT * FROM (SELECT {columns}, rank() OVER (PARTITION BY lat ORDER BY lon) {source}) WHERE lat > 0 AND lon > 8",
+            f"FROM (SELECT {columns}, rank() OVER (PARTITION BY lat ORDER BY lon) {source}) WHERE lat > 0 AND lon > 8",
             f"SELECT * FROM (SELECT lat, zone, avg(u) {source} GROUP BY ALL) WHERE lat >= 0",
             f"WITH c AS (SELECT {columns} {source}) FROM c WHERE lat > 0 UNION ALL FROM c WHERE lon < 9",
             f"WITH c AS (SELECT DISTINCT time, lat, lon, u {source}) "

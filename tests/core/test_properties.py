@@ -8,8 +8,8 @@ import pytest
 import sciduck_nb
 from sciduck_nb.plan import joins
 from sciduck_nb.scan import blocks
-from tests import generated
 from tests.conftest import OFFLINE
+from tests.core import generated
 from tests.oracle import assert_same, native
 
 pytestmark = pytest.mark.parametrize("seed", range(int(os.environ.get("SCIDUCK_SEEDS", 8))))

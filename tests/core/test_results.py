@@ -1,0 +1,91 @@
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import xarray as xr
+
+import sciduck_nb
+
+
+def test_every_way_out_gives_the_same_rows(weather, tmp_path):
+    result = weather.sql("SELECT lon, max(sst) AS top FROM ds GROUP BY lon ORDER BY lon")
+    expected = weather.sst.max(["time", "lat"]).values.tolist()
+    result.to_parquet(tmp_path / "out.parquet")
+    frames = [result.to_pandas(), result.to_polars(), result.to_xarray(), pd.read_parquet(tmp_path / "out.parquet")]
+    tables = [result.to_arrow(), result.to_reader().read_all(), pa.table(result)]
+    for got in frames + tables:
+        assert np.asarray(got["top"]).tolist() == expected
+    assert [path.name for path in tmp_path.iterdir()] == ["out.parquet"]
+
+
+def test_a_failed_export_leaves_the_old_file(weather, tmp_path):
+    (target := tmp_path / "out.parquet").write_text("old")
+    with pytest.raises(sciduck_nb.Error, match="stop"):
+        weather.sql("SELECT CASE WHEN lon > 60 THEN error('stop') END FROM ds").to_parquet(target)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_result_is_a_table(con, weather):
+    warm = con.sql("SELECT lat, air FROM ds WHERE air > $least", {"least": 290}, {"ds": weather})
+    for connection in (con, sciduck_nb):
+        counted = connection.sql("SELECT count(*) FROM warm WHERE lat > ?", [45], {"warm": warm})
+        assert counted.fetchall() == [((weather.air[:, 0] > 290).sum(),)]
+    con.sql("CREATE TABLE t AS SELECT 1 AS x")
+    assert con.sql("WITH t AS (SELECT 2 AS x) FROM r", tables={"r": con.sql("FROM t")}).fetchall() == [(1,)]
+
+
+def test_a_result_holds_a_snapshot_and_the_next_query_sees_edits(weather):
+    before = weather.sql("SELECT max(air) FROM ds")
+    top = weather.air.max().item()
+    weather["air"] = weather.air * 0
+    assert (before.fetchall(), weather.sql("SELECT max(air) FROM ds").fetchall()) == ([(top,)], [(0,)])
+
+
+@pytest.mark.parametrize("query", ["SELECT random() FROM ds", "FROM ds USING SAMPLE 5", "SELECT now()::VARCHAR"])
+def test_a_volatile_query_runs_once(weather, query):
+    result = weather.sql(query)
+    assert result.fetchall() == result.fetchall() == sciduck_nb.sql("FROM r", tables={"r": result}).fetchall()
+
+
+def test_a_changed_table_or_store_is_an_error(con, weather, tmp_path):
+    weather.to_zarr(path := tmp_path / "w.zarr", consolidated=False)
+    con.register("w", path)
+    con.sql("CREATE TABLE t AS SELECT 1 AS x; CREATE VIEW v AS FROM t")
+    table, view, store, kept = con.sql("FROM t"), con.sql("FROM v"), con.sql("FROM w"), con.sql("FROM t").persist()
+    con.sql("CREATE TABLE other AS FROM t")
+    assert table.fetchall() == [(1,)]
+    con.sql("INSERT INTO t VALUES (2)")
+    (weather * 0).to_zarr(path, mode="w", consolidated=False)
+    for result in (table, view, store):
+        with pytest.raises(sciduck_nb.StaleResultError):
+            result.fetchall()
+    assert kept.fetchall() == [(1,)]
+    assert con.sql("SELECT max(air) FROM w").fetchall() == [(0,)]
+
+
+def test_to_xarray_keeps_axis_order_and_true_attributes(weather):
+    weather = weather.assign_coords(band=("lat", list("aabbcc")))
+    xr.testing.assert_identical(
+        weather.sql("SELECT * EXCLUDE (area) FROM ds ORDER BY air").to_xarray(), weather.drop_vars("area")
+    )
+    got = weather.sql(
+        "SELECT month(time) AS m, lat, avg(air) AS mean, max(air - 273.15) AS air FROM ds GROUP BY ALL"
+    ).to_xarray()
+    np.testing.assert_allclose(got["mean"], weather.air.groupby("time.month").mean(["time", "lon"]), rtol=1e-6)
+    assert (got["mean"].dims, got["mean"].attrs, got.air.attrs) == (("m", "lat"), {"units": "K"}, {})
+    assert got.lat.attrs == {"units": "degrees_north"}
+    assert weather.sql("SELECT avg(air) AS air FROM ds").to_xarray().air.dims == ()
+
+
+def test_to_xarray_fills_gaps_with_nan(weather):
+    got = weather.sql("SELECT time, lat, lon, air FROM ds WHERE air > 285").to_xarray()
+    xr.testing.assert_equal(got.air, weather.air.where(weather.air > 285))
+
+
+def test_to_xarray_refuses_what_is_not_a_grid(weather):
+    with pytest.raises(sciduck_nb.ResultShapeError, match="appears 24 times"):
+        weather.sql("SELECT lat, lon, air FROM ds").to_xarray()
+    with pytest.raises(sciduck_nb.ResultShapeError, match="to_pandas"):
+        weather.sql("SELECT i AS x, i AS y, i AS z, 1 AS v FROM range(5000) r(i)").to_xarray(["x", "y", "z"])
+    with pytest.raises(sciduck_nb.ResultShapeError, match="Did you mean lat"):
+        weather.sql("FROM ds").to_xarray("latt")
