@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from sciduck_nb.display.progress import Progress
 from sciduck_nb.doors import accessor  # noqa: F401 (registers `.sql`)
 from sciduck_nb.errors import (
     Error,
@@ -31,8 +32,10 @@ __all__ = [
     "sql",
 ]
 
+Connection.watcher = Progress()
+
 
 def load_ipython_extension(shell: Any) -> None:
-    from sciduck_nb.doors.magic import SqlMagics
+    from sciduck_nb.doors.magic import load
 
-    shell.register_magics(SqlMagics)
+    load(shell)

@@ -9,6 +9,12 @@ from types import ModuleType
 class Error(Exception):
     """Base of every error that sciduck_nb raises."""
 
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows these lines in place of a traceback."""
+        from sciduck_nb.display.traceback import short_traceback
+
+        return short_traceback(self)
+
 
 class SqlError(Error):
     """A statement is malformed, names something unknown, or failed in DuckDB."""

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sciduck_nb.errors import Error, SourceError, SqlError, listed, suggest
-from sciduck_nb.storage import Access
+from sciduck_nb.storage import Access, redact
 from sciduck_nb.tables import Collection, Table
 
 
@@ -113,4 +113,4 @@ def opening(label: str) -> Iterator[None]:
     except Error:
         raise
     except Exception as error:
-        raise SourceError(f"Cannot open {label}: {type(error).__name__}: {error}") from error
+        raise SourceError(redact(f"Cannot open {label}: {type(error).__name__}: {error}")) from error

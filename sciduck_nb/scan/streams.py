@@ -15,6 +15,7 @@ from sciduck_nb.scan.partials import Reduction, partial_work
 from sciduck_nb.scan.reading import BlockReader
 from sciduck_nb.scan.rows import field_named, row_work
 from sciduck_nb.scan.selection import Selection, as_array, compact
+from sciduck_nb.storage.threads import stopping_when
 from sciduck_nb.tables import Column, Field, Grid, Piece, Records, Shared, Table, Work, fold_case
 
 #: DuckDB asks for the first column when it only counts rows. This one costs nothing to make.
@@ -88,11 +89,12 @@ class TableStream(engine.Stream):
         try:
             names = [name for name in schema.names if name != PLACEHOLDER]
             table, run = self.scan.table, partial(self.monitor.scan, limited=self.scan.limited)
-            for batch in (
-                table.batches(names, run)
-                if isinstance(table, Records)
-                else run(self.scan.work(names, self._narrowed(predicates)))
-            ):
+            with stopping_when(lambda: self.monitor.cancelled):
+                if isinstance(table, Records):
+                    found = table.batches(names, run)
+                else:
+                    found = run(self.scan.work(names, self._narrowed(predicates)))
+            for batch in found:
                 columns = [_blank(len(batch)) if name == PLACEHOLDER else batch.column(name) for name in schema.names]
                 yield pa.RecordBatch.from_arrays(columns, schema=schema)
         except GeneratorExit:

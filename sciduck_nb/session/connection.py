@@ -7,7 +7,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import duckdb
 
@@ -20,6 +20,7 @@ from sciduck_nb.session.core import Core
 from sciduck_nb.session.failures import translated
 from sciduck_nb.session.result import Result
 from sciduck_nb.session.runner import Runner
+from sciduck_nb.session.vocabulary import Vocabulary
 from sciduck_nb.sql import tree
 from sciduck_nb.sql.context import Names, matching_key
 from sciduck_nb.sql.render import Prober
@@ -27,7 +28,7 @@ from sciduck_nb.sql.resolve import Resolver
 from sciduck_nb.sql.sources import Registered, open_source
 from sciduck_nb.sql.statement import Statement, resolve_statement
 from sciduck_nb.sql.tokens import parameters, replace_parameters, split_statements, tokenize
-from sciduck_nb.storage import Access
+from sciduck_nb.storage import Access, redact
 from sciduck_nb.tables import fold_case
 
 T = TypeVar("T")
@@ -39,16 +40,17 @@ _LITERAL_ONLY = {"pivot", "pivot_wider", "set", "attach", "pragma"}
 class Connection:
     """A DuckDB database that can also name scientific sources. Threads may share one; it runs a statement at a time."""
 
+    #: Told when a caller starts, goes on and stops waiting. See display/progress.py.
+    watcher: ClassVar[Any] = None
+
     def __init__(self, database: str | os.PathLike[str] = ":memory:", optimize: bool = True, **settings: Any) -> None:
         try:
             engine = Engine.open(os.fspath(database), **settings)
         except duckdb.Error as error:
-            raise SqlError(str(error)) from None
+            raise SqlError(redact(str(error))) from None
         self._core = Core(engine, optimize)
         self._runner = Runner(engine.connection.interrupt)
         self._closed = False
-        #: Called about ten times a second, on the waiting thread, with the Monitor of the statement it waits for.
-        self._progress = threading.local()
         weakref.finalize(self, self._runner.stop).atexit = False
 
     def sql(self, query: str, params: Params = None, tables: Mapping[str, Any] | None = None) -> Result:
@@ -88,7 +90,9 @@ class Connection:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def call(self, job: Callable[[], T], monitor: Monitor, sql: str, exclusive: bool = True) -> T:
+    def call(
+        self, job: Callable[[], T], monitor: Monitor, sql: str, exclusive: bool = True, names: Names | None = None
+    ) -> T:
         """Run a job on the connection's thread, with DuckDB to itself."""
         if self._closed:
             raise Error("This connection is closed. Open another with sciduck_nb.connect().")
@@ -96,10 +100,16 @@ class Connection:
         def guarded() -> T:
             if exclusive:
                 self._core.free()
-            with translated(monitor, sql):
+            with translated(monitor, sql, Vocabulary(self._core.catalog, names) if names else None):
                 return job()
 
-        return self._runner.call(guarded, monitor, getattr(self._progress, "tick", None))
+        if (watcher := self.watcher) is None:
+            return self._runner.call(guarded, monitor)
+        watcher.enter(monitor)
+        try:
+            return self._runner.call(guarded, monitor, watcher.tick)
+        finally:
+            watcher.leave(monitor, continues=not exclusive)
 
     def submit(self, query: str, names: Names) -> Result:
         """Like `sql`, for a door that has more names to offer."""
@@ -119,7 +129,7 @@ class Connection:
                 result = self._submit_one(replace_parameters(text, _named), names, monitor)
             return result
 
-        return self.call(submit_all, monitor, query)
+        return self.call(submit_all, monitor, query, names=names)
 
     def _submit_one(self, text: str, names: Names, monitor: Monitor) -> Result:
         core, tokens = self._core, tokenize(text)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from sciduck_nb.engine import Signature
 from sciduck_nb.errors import require
+from sciduck_nb.formats.calendars import dates
 from sciduck_nb.plan.explain import Plan, explain
 from sciduck_nb.scan.executor import Monitor, Stats
 from sciduck_nb.session.core import Form, Submitted
@@ -81,7 +82,17 @@ class Result(Inlinable):
         return result
 
     def fetchall(self) -> list[tuple[Any, ...]]:
-        return self._read("rows", lambda submitted: submitted.result.fetchall())
+        rows = self._read("rows", lambda submitted: submitted.result.fetchall())
+        if not rows or not (calendars := self._calendars()):
+            return rows
+        columns = list(zip(*rows, strict=True))
+        for number, calendar in calendars.items():
+            columns[number] = _cftime(columns[number], calendar)
+        return list(zip(*columns, strict=True))
+
+    def _calendars(self) -> dict[int, str]:
+        """The columns of model dates, which leave as cftime objects."""
+        return {number: found for number, type in enumerate(self.types) if (found := dates.calendar_of(type))}
 
     def to_arrow(self) -> pa.Table:
         return self._read("arrow", lambda submitted: submitted.result.arrow_table()).rename_columns(self.columns)
@@ -89,7 +100,10 @@ class Result(Inlinable):
     def to_pandas(self) -> pd.DataFrame:
         if PLAIN_TYPES.issuperset(self.types) and len(set(map(fold_case, self.columns))) == len(self.columns):
             return to_frame(self.to_arrow())
-        return self._read("rows", lambda submitted: submitted.result.df())
+        frame = self._read("rows", lambda submitted: submitted.result.df())
+        for number, calendar in self._calendars().items():
+            frame.isetitem(number, _cftime(frame.iloc[:, number], calendar))
+        return frame
 
     def to_polars(self) -> Any:
         return require("polars", "polars").from_arrow(self.to_arrow())
@@ -162,6 +176,11 @@ class Result(Inlinable):
 
         return as_html(self)
 
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        from sciduck_nb.display.table import as_bundle
+
+        return as_bundle(self)
+
     def as_table(self, catalog: Catalog, shadowed: set[str]) -> tuple[Node, Outputs, Inputs]:
         outputs = self._statement.outputs
         if catalog is not self._core.catalog:
@@ -233,6 +252,10 @@ class Result(Inlinable):
         source = f'(FROM "{first.handle.name}" LIMIT {int(rows)})'
         shown = self._core.engine.arrow(f"FROM {source}").rename_columns(self.columns)
         return Preview(shown, self._core.engine.rows(f"SELECT left(COLUMNS(*)::VARCHAR, 1000) FROM {source}"), complete)
+
+
+def _cftime(structs: Iterable[Any], calendar: str) -> Any:
+    return dates.to_cftime(pa.array(list(structs), dates.date_type(calendar), from_pandas=True))
 
 
 def _limited(query: Node, rows: int) -> Node:

@@ -11,6 +11,7 @@ from concurrent import futures
 from typing import Any, TypeVar
 
 from sciduck_nb.scan.executor import POLL_SECONDS, Monitor
+from sciduck_nb.storage.threads import stopping_when
 
 T = TypeVar("T")
 _runners: weakref.WeakSet[Runner] = weakref.WeakSet()
@@ -78,7 +79,8 @@ class Runner:
         finish: Callable[[], None] | None = None
         if future.set_running_or_notify_cancel():
             try:
-                finish = _setter(future.set_result, job())
+                with stopping_when(lambda: monitor.cancelled):
+                    finish = _setter(future.set_result, job())
             except BaseException as error:
                 finish = _setter(future.set_exception, error)
         with self._lock:

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import xarray as xr
 
 from sciduck_nb.errors import ResultShapeError, listed, suggest
+from sciduck_nb.formats.calendars import dates
 from sciduck_nb.scan.selection import Selection
 from sciduck_nb.scan.streams import coordinates
 from sciduck_nb.sql.scope import Origin, Outputs
@@ -113,7 +114,8 @@ def _axis(column: pa.Array, origin: Origin) -> tuple[pa.Array, np.ndarray]:
         if source.type == labels.type:
             in_source = pc.index_in(encoded.dictionary, _flat_key(source.combine_chunks()))
             sort_key = sort_key if in_source.null_count else in_source
-    order = pc.sort_indices(sort_key).to_numpy()
+    parts = pa.Table.from_struct_array(sort_key) if pa.types.is_struct(sort_key.type) else pa.table({"key": sort_key})
+    order = pc.sort_indices(parts, [(name, "ascending") for name in parts.column_names]).to_numpy()
     return labels.take(order), np.argsort(order)[codes]
 
 
@@ -145,6 +147,8 @@ def _check_unique(places: np.ndarray, cells: int, dims: list[str], columns: dict
 
 
 def _values(column: pa.Array, origin: Origin) -> np.ndarray:
+    if dates.calendar_of(column.type):
+        return dates.to_cftime(column)
     source = origin.column
     if isinstance(source, Field) and source.codec and origin.relation != "averaged":
         return np.asarray(source.codec.restore(column))

@@ -18,6 +18,7 @@ from sciduck_nb.sql.sources import Source, Sources
 from sciduck_nb.sql.tokens import names_in
 from sciduck_nb.sql.tree import Binding, Node, Ref
 from sciduck_nb.sql.usage import Usage, expose_hidden
+from sciduck_nb.storage import redact
 from sciduck_nb.tables import Collection, fold_case
 
 DEEPEST_DEFINITION = 64
@@ -79,7 +80,8 @@ class Resolver:
         expose_hidden(scope, usage)
         for join in join_nodes(node["from_table"]):
             self._expressions([join.get("condition")], scope, inside)
-        self._expressions(node, scope, inside)
+        # The select list goes first, since the other clauses may use its aliases.
+        self._expressions({"select_list": node["select_list"], **node}, scope, inside)
         rewrites.select(scope)
         for item, original in before:
             starred = any(part["class"] == "STAR" for part in tree.parts(original))
@@ -214,7 +216,7 @@ class Resolver:
         if source.note and source.note not in self.inputs.notes:
             self.inputs.notes.append(source.note)
         rewrites.prepare(source, self.catalog)
-        binding = Binding(Scan(source), alias, label, ref.get("column_name_alias", []), ref.get("sample"))
+        binding = Binding(Scan(source), alias, redact(label), ref.get("column_name_alias", []), ref.get("sample"))
         return binding, outputs_of(source)
 
     def _watch_file(self, text: str) -> None:

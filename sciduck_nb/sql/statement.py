@@ -58,6 +58,8 @@ def resolve_statement(text: str, resolver: Resolver) -> Statement:
     node = tree.try_parse(text)
     if node is not None and not _lists_catalog(node):
         return Statement(text, [node], resolver.query(node, Level()))
+    # A syntax error is reported against the user's own text, before any of it is replaced.
+    resolver.catalog.engine.connection.extract_statements(text)
     tokens = tokenize(text)
     shadowed = set(_cte_names(tokens))
     pieces: list[str | Param | Node] = []

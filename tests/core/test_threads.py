@@ -87,10 +87,7 @@ def test_half_read_readers_survive_other_statements(con, long):
     readers = [con.sql(f"SELECT v + {i} AS v FROM ds", tables={"ds": long}).to_reader() for i in range(2)]
     totals = [reader.read_next_batch()["v"].to_numpy().sum() for reader in readers]
     assert con.sql("SELECT 1").fetchall() == [(1,)]
-    totals = [
-        total + sum(batch["v"].to_numpy().sum() for batch in reader)
-        for total, reader in zip(totals, readers, strict=True)
-    ]
+    totals = np.add(totals, [reader.read_all()["v"].to_numpy().sum() for reader in readers]).tolist()
     assert totals == [sum(range(i, 6_000_000 + i)) for i in range(2)]
 
 
