@@ -1,42 +1,81 @@
-"""A result's first rows as text or HTML."""
+"""A result's first rows, with what they cost."""
 
 from __future__ import annotations
 
-from html import escape
-from typing import TYPE_CHECKING
+from typing import Any
+from weakref import WeakKeyDictionary
 
-if TYPE_CHECKING:
-    from sciduck_nb.session.result import Result
+from sciduck_nb.display import values
+from sciduck_nb.display.progress import running_shell
+from sciduck_nb.display.settings import settings
+from sciduck_nb.display.sheet import Cell, Sheet, Strip
+from sciduck_nb.errors import Error, listed
+from sciduck_nb.formats.calendars import dates
+from sciduck_nb.session.result import Preview, Result, origin_of
 
-WIDEST_CELL = 60
-MOST_COLUMNS = 40
-
-
-def _cells(result: Result, rows: int) -> tuple[list[list[str]], str]:
-    preview = result.preview(rows)
-    lines = [result.columns, result.types, *preview.texts]
-    cells = [[_shortened("NULL" if cell is None else cell) for cell in line[:MOST_COLUMNS]] for line in lines]
-    count = len(preview.texts)
-    footer = f"{count} row{'s' * (count != 1)}" if preview.complete else f"first {count} rows"
-    return cells, "; ".join([footer, *result._inputs.notes])
+#: Results that show another number of rows than the default.
+lengths: WeakKeyDictionary[Result, int] = WeakKeyDictionary()
 
 
-def _shortened(text: str) -> str:
-    text = text if text.isprintable() else repr(text)[1:-1]
-    return text if len(text) <= WIDEST_CELL else text[: WIDEST_CELL - 1] + "…"
+def attrs_of(result: Result, name: str) -> Any:
+    origin = origin_of(result, name)
+    return origin.column.attrs if origin and origin.column else {}
 
 
-def as_text(result: Result, rows: int = 10) -> str:
-    cells, footer = _cells(result, rows)
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join([*("  ".join(map(str.rjust, line, widths)) for line in cells), footer])
+def sheet_of(result: Result) -> Sheet:
+    if not result.has_rows:
+        return Sheet([], [" · ".join(["Done", *_cost(result)])])
+    preview = result.preview(lengths.get(result, settings.rows))
+    strips = [_strip(result, preview, index) for index in range(min(len(result.columns), settings.columns))]
+    footer = [" · ".join([_extent(result, preview), *_cost(result)]), *result._inputs.notes]
+    if rest := result.columns[settings.columns :]:
+        footer.append(f"{values.counted(len(rest), 'more column')}: {listed(rest, 8)}")
+    return Sheet(strips, footer)
 
 
-def as_html(result: Result, rows: int = 10) -> str:
-    (names, types, *body), footer = _cells(result, rows)
+def as_text(result: Result) -> str:
+    return repr(sheet_of(result))
 
-    def row(tag: str, line: list[str]) -> str:
-        return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in line) + "</tr>"
 
-    head, rest = row("th", names) + row("td", types), "".join(row("td", line) for line in body)
-    return f"<table><thead>{head}</thead><tbody>{rest}</tbody></table><small>{escape(footer)}</small>"
+def as_html(result: Result) -> str:
+    return sheet_of(result)._repr_html_()
+
+
+def as_bundle(result: Result) -> dict[str, str]:
+    """Both forms. IPython would answer an exception here by trying each form in turn, running the query again."""
+    try:
+        sheet = sheet_of(result)
+    except Error:
+        if running_shell() is None:
+            raise
+        running_shell().showtraceback()
+        return {"text/plain": "", "text/html": ""}
+    return {"text/plain": repr(sheet), "text/html": sheet._repr_html_()}
+
+
+def _strip(result: Result, preview: Preview, index: int) -> Strip:
+    name, type = result.columns[index], result.types[index]
+    attrs = attrs_of(result, name)
+    texts = [row[index] for row in preview.texts]
+    if calendar := dates.calendar_of(type):
+        cells, type = values.cells(dates.to_text(preview.rows.column(index)), "TIMESTAMP"), f"{calendar} date"
+    else:
+        cells = values.cells(texts, type)
+    detail = " · ".join(filter(None, [values.short_type(type), values.units_of(attrs)]))
+    hover = f"{attrs['long_name']}: {type}" if "long_name" in attrs else type
+    return Strip(name, cells, Cell(detail, hover), values.is_number(type))
+
+
+def _extent(result: Result, preview: Preview) -> str:
+    shown = len(preview.texts)
+    if preview.complete:
+        return values.counted(shown, "row")
+    total = result._kept.row_count if result._kept else 0
+    return f"first {shown:,} of {total:,} rows" if total > shown else f"first {values.counted(shown, 'row')}"
+
+
+def _cost(result: Result) -> list[str]:
+    stats = result.stats
+    read = f"{stats.chunks_read:,} of {values.counted(stats.chunks_total, 'chunk')} read"
+    read += f" ({values.size(stats.bytes_read)})" if stats.bytes_read else ""
+    return [values.duration(stats.seconds), *([read] if stats.chunks_total else [])]

@@ -1,21 +1,29 @@
-"""Turns DuckDB's exceptions into ours, without our rewritten SQL or internal names."""
+"""Turns DuckDB's exceptions into ours: a few lines about the user's own SQL, with no internal names."""
 
 from __future__ import annotations
 
+import difflib
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import duckdb
 
-from sciduck_nb.errors import Error, LimitError, SqlError
+from sciduck_nb.errors import Error, LimitError, SqlError, listed
 from sciduck_nb.scan.executor import Monitor
+from sciduck_nb.session.places import blamed, place
+from sciduck_nb.session.vocabulary import Vocabulary
 
-_INTERNAL_CANDIDATE = re.compile(r'"?(\w+\.)?sciduck_\w+(\.\w+)?"?(, )?')
+MOST_OVERLOADS = 4
+_INTERNAL = r"(?:__duckdb_(?:source|collection)_\w+|sciduck_(?!nb\b)\w+)"
+_INTERNAL_CANDIDATE = re.compile(rf'"(\w+\.)?{_INTERNAL}(\.\w+)?"(, )?')
+_GUESSES = re.compile(r"\n+\s*(Did you mean|Candidate bindings:|Candidate tables:) .*")
+_SECRET = re.compile(r"\bsecret\b|://[^'\s]*[@?]", re.IGNORECASE)
 
 
 @contextmanager
-def translated(monitor: Monitor, sql: str) -> Iterator[None]:
+def translated(monitor: Monitor, sql: str, vocabulary: Vocabulary | None = None) -> Iterator[None]:
+    """`vocabulary` supplies near matches for a name that was not found."""
     try:
         yield
     except RecursionError:
@@ -27,13 +35,58 @@ def translated(monitor: Monitor, sql: str) -> Iterator[None]:
             raise original from original.__cause__
         if original is not None:
             raise Error(f"A source failed while it was read: {type(original).__name__}: {original}") from original
-        if isinstance(error, duckdb.Error | OSError) and not isinstance(error, Error):
-            raise SqlError(_message(str(error), sql)) from None
+        if isinstance(error, Error):
+            if len(error.args) == 1 and "\n" not in str(error):
+                error.args = (_placed(str(error), sql, ""),)
+        elif isinstance(error, duckdb.Error | OSError):
+            raise SqlError(_message(str(error), sql, vocabulary)) from None
         raise
 
 
-def _message(message: str, sql: str) -> str:
-    summary, _, place = message.partition("\n\nLINE ")
-    excerpt = place.partition(": ")[2].partition("\n")[0].strip(". ")
-    summary = _INTERNAL_CANDIDATE.sub("", summary)
-    return f"{summary}\n\nLINE {place}" if excerpt and excerpt in sql else summary
+def _message(message: str, sql: str, vocabulary: Vocabulary | None) -> str:
+    summary, _, excerpt = message.partition("\n\nLINE ")
+    summary = _INTERNAL_CANDIDATE.sub("", summary).replace("Values list ", "Table ")
+    summary = re.sub(_INTERNAL, lambda name: name[0] if name[0] in sql else "…", summary)
+    if vocabulary is not None:
+        with suppress(duckdb.Error):  # A failed transaction answers no questions.
+            summary = _with_near_matches(summary, sql, vocabulary)
+    return _placed(_with_few_overloads(summary.rstrip(", \n")), sql, excerpt)
+
+
+def _placed(summary: str, sql: str, excerpt: str) -> str:
+    # Quoting a statement that may hold credentials would copy them into saved notebooks and logs.
+    marked = "" if _SECRET.search(sql) else place(sql, summary, excerpt)
+    return f"{summary}\n\n{marked}" if marked else summary
+
+
+def _with_few_overloads(summary: str) -> str:
+    head, title, rest = summary.partition("\tCandidate functions:\n")
+    overloads = [line.strip().replace(", /)", ")") for line in rest.splitlines()]
+    more = [f"and {len(overloads) - MOST_OVERLOADS} more"] if len(overloads) > MOST_OVERLOADS + 1 else []
+    shown = overloads[:MOST_OVERLOADS] + more if more else overloads
+    return head + "\n  ".join(["It takes:", *shown]) if title else summary
+
+
+def _with_near_matches(summary: str, sql: str, vocabulary: Vocabulary) -> str:
+    """DuckDB knows neither the notebook's variables nor hidden columns, and it guesses however far off."""
+    culprit = blamed(summary)
+    if culprit is None or not re.search("not found|does not (exist|have a column)", summary):
+        return summary
+    guesses = _GUESSES.search(summary)
+    theirs = [name.rpartition(".")[2] for name in re.findall(r'"(.+?)"', guesses[0])] if guesses else []
+    if culprit.role == "table":
+        choices = vocabulary.tables()
+    elif culprit.role == "function":
+        choices = vocabulary.functions()
+    elif culprit.role == "column":
+        choices = list(dict.fromkeys([*vocabulary.columns_in(sql), *theirs]))
+    else:
+        return summary
+    by_case = {choice.lower(): choice for choice in choices if choice.lower() != culprit.name.lower()}
+    if near := difflib.get_close_matches(culprit.name.lower(), by_case):
+        hint = f"Did you mean {listed(by_case[name] for name in near)}?"
+    elif culprit.role == "column" and len(by_case) < len(choices):
+        return summary  # The column exists, but not in this part of the query.
+    else:
+        hint = f"Choose from: {listed(by_case.values())}." if by_case and culprit.role != "function" else ""
+    return f"{_GUESSES.sub('', summary)}\n{hint}"
