@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import queue
 import threading
-import weakref
 from collections.abc import Callable
 from concurrent import futures
 from typing import Any, TypeVar
@@ -14,7 +13,7 @@ from sciduck_nb.scan.executor import POLL_SECONDS, Monitor
 from sciduck_nb.storage.threads import stopping_when
 
 T = TypeVar("T")
-_runners: weakref.WeakSet[Runner] = weakref.WeakSet()
+_runners: set[Runner] = set()
 
 
 class Runner:
@@ -68,6 +67,9 @@ class Runner:
     def _serve(self) -> None:
         while self._serve_one():
             pass
+        # This may be the last reference to the database, which must be gone before exit stops waiting for us.
+        self._interrupt = lambda: None
+        _runners.discard(self)
 
     def _serve_one(self) -> bool:
         """A function of its own, so that nothing of a finished job stays referenced while the thread waits."""

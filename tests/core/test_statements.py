@@ -117,7 +117,7 @@ def test_values_are_bound_not_pasted(con):
 @pytest.mark.parametrize(
     ("query", "message"),
     [
-        ("SELECT ari FROM ds", '"air"'),
+        ("SELECT ari FROM ds", "Did you mean air"),
         ("SELEC 1", "syntax error"),
         ("FROM ds.nothing", "time_lat_lon"),
         ("FROM read_zarr('/no/such.zarr')", "/no/such.zarr"),

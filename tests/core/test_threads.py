@@ -73,6 +73,11 @@ def test_the_interpreter_exits_cleanly_with_scans_abandoned_and_running():
     assert run_alone(code) == ["True"]
 
 
+def test_the_interpreter_exits_cleanly_as_a_connection_is_collected():
+    code = "print(sciduck_nb.connect().sql('CREATE TABLE t AS FROM range(3000000)').fetchall()[0][0])"
+    assert run_alone(code) == ["3000000"]
+
+
 def test_a_failing_chunk_names_the_store_variable_and_chunk(con, weather, tmp_path):
     weather.chunk(time=6).to_zarr(path := tmp_path / "w.zarr", consolidated=False)
     (path / "air/c/2/0/0").write_bytes(b"damaged")
