@@ -1,0 +1,198 @@
+"""Reads cells from one block's file, decompressing only the frames that hold them.
+
+Decompressed and joined, they hold int32 rows, int32 columns, a byte that is 1 for row-major order, and the values.
+"""
+
+from __future__ import annotations
+
+import itertools
+import struct
+import threading
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from sciduck_nb.formats.hail import frames as framing
+from sciduck_nb.formats.hail.frames import BLOCK_MATRIX_SPEC, MOST_BLOCK_BYTES, MOST_FRAME_BYTES, SIZE, STOP
+from sciduck_nb.formats.hail.metadata import Damage, reading
+from sciduck_nb.storage import Location
+
+BLOCK_HEADER = struct.Struct("<iiB")
+FRAME_HEADER = struct.Struct("<ii")
+USUAL_FRAME = 1 << 15
+#: How much is decompressed at a time: little enough to stay in the CPU's cache, or enough to be worth a request.
+LOCAL_BATCH, REMOTE_BATCH = 2 << 20, 16 << 20
+
+
+class Run(NamedTuple):
+    """Some frames by increasing number, and their decompressed bytes end to end."""
+
+    numbers: np.ndarray
+    data: np.ndarray
+
+
+class Keeper(Protocol):
+    """Holds decompressed frames for a later read."""
+
+    frames: dict[int, np.ndarray]
+
+    def offer(self, frames: dict[int, np.ndarray], size: int) -> None: ...
+
+
+class Part:
+    """It opens on first use, holds no file between reads, and may be shared by threads."""
+
+    def __init__(self, location: Location, origin: tuple[int, int], shape: tuple[int, int]) -> None:
+        self.location, self.origin, self.shape = location, origin, shape
+        self.remote = location.local_path is None
+        self._length = BLOCK_HEADER.size + 8 * shape[0] * shape[1]
+        self._lock = threading.RLock()
+        self._row_major: bool | None = None
+        #: Where each frame found so far starts, in the file and decompressed, and then where the last one ends.
+        self._places, self._offsets = np.zeros(1, np.int64), np.zeros(1, np.int64)
+
+    def __str__(self) -> str:
+        (top, left), (height, width) = self.origin, self.shape
+        return f"{self.location} (the block of rows {top}:{top + height}, columns {left}:{left + width})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self._lock:
+            return {**self.__dict__, "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, _lock=threading.RLock())
+
+    @property
+    def row_major(self) -> bool:
+        if self._row_major is None:
+            with reading(self), self._lock:
+                self._row_major = self._read_order() if self._row_major is None else self._row_major
+        return self._row_major
+
+    def read(self, rows: np.ndarray, columns: np.ndarray, keeper: Keeper | None = None) -> tuple[np.ndarray, int]:
+        """The cells at increasing positions of the whole matrix, and how many bytes were decompressed for them."""
+        rows, columns = rows - self.origin[0], columns - self.origin[1]
+        lines, along = (rows, columns) if self.row_major else (columns, rows)
+        first, span = int(along[0]), int(along[-1] - along[0]) + 1
+        line_bytes = 8 * self.shape[self.row_major]
+        starts = BLOCK_HEADER.size + lines * line_bytes + 8 * first
+        step = max(1, (REMOTE_BATCH if self.remote else LOCAL_BATCH) // min(line_bytes, 8 * span + USUAL_FRAME))
+        values, decompressed = np.empty((len(lines), len(along))), 0
+        for low in range(0, len(lines), step):
+            batch = starts[low : low + step]
+            with reading(self):
+                data, offsets, cost = self._fetch(batch, batch + 8 * span, keeper)
+            decompressed += cost
+            # One row for each byte of the data at which a line could start.
+            runs: np.ndarray = np.ndarray((len(data) - 8 * span + 1, span), "<f8", data, strides=(1, 8))
+            if span > len(along):
+                cells = runs[offsets[:, None], along - first]
+            elif (np.diff(offsets) == line_bytes).all():
+                cells = runs[offsets[0] : offsets[-1] + 1 : line_bytes]
+            else:
+                cells = runs[offsets]
+            if len(cells) == len(values) and cells.flags.aligned and cells.flags.c_contiguous:
+                values = cells
+            else:
+                values[low : low + step] = cells
+        return values if self.row_major else values.T, decompressed
+
+    def _read_order(self) -> bool:
+        data, _, _ = self._fetch(np.array([0]), np.array([BLOCK_HEADER.size]), None)
+        rows, columns, flag = BLOCK_HEADER.unpack_from(data.data)
+        if (rows, columns) != self.shape:
+            raise Damage(f"it has the shape {(rows, columns)}, where the metadata implies {self.shape}")
+        if flag > 1:
+            raise Damage(f"its order flag is {flag}")
+        return bool(flag)
+
+    def _fetch(
+        self, starts: np.ndarray, stops: np.ndarray, keeper: Keeper | None
+    ) -> tuple[np.ndarray, np.ndarray, int]:
+        """The joined frames that hold these ranges, where each range starts in them, and the bytes decompressed."""
+        runs: list[Run] = []
+        with self._lock:
+            if self._offsets[-1] < stops[-1]:
+                runs = self._download(starts, stops) if self.remote else self._step_through()
+            places, offsets = self._places, self._offsets
+        numbers = _frames_holding(offsets, starts, stops)
+        sizes = offsets[numbers + 1] - offsets[numbers]
+        found = {n: keeper.frames[n] for n in numbers.tolist() if n in keeper.frames} if keeper else {}
+        absent = numbers
+        if found or runs:
+            absent = np.setdiff1d(numbers, [*found, *(n for run in runs for n in run.numbers.tolist())])
+        if len(absent):
+            runs.append(self._read_frames(absent, places, offsets))
+        whole = len(runs) == 1 and np.array_equal(runs[0].numbers, numbers)
+        if keeper or not whole:
+            for run in runs:
+                edges = itertools.accumulate((offsets[run.numbers + 1] - offsets[run.numbers]).tolist(), initial=0)
+                pairs = zip(run.numbers.tolist(), itertools.pairwise(edges), strict=True)
+                found.update(fresh := {number: run.data[low:high] for number, (low, high) in pairs})
+                if keeper:
+                    keeper.offer(fresh, len(run.data))
+        data = runs[0].data if whole else np.concatenate([found[number] for number in numbers.tolist()])
+        firsts = offsets.searchsorted(starts, "right") - 1
+        inside = (sizes.cumsum() - sizes)[numbers.searchsorted(firsts)] + starts - offsets[firsts]
+        return data, inside, sum(len(run.data) for run in runs)
+
+    def _read_frames(self, numbers: np.ndarray, places: np.ndarray, offsets: np.ndarray) -> Run:
+        """With one read for each run of neighbours."""
+        breaks = np.flatnonzero(np.diff(numbers) > 1)
+        starts, stops = places[numbers[np.append(0, breaks + 1)]], places[numbers[np.append(breaks, -1)] + 1]
+        parts = self.location.read_ranges(list(zip(starts.tolist(), stops.tolist(), strict=True)))
+        raw = np.frombuffer(parts[0] if len(parts) == 1 else b"".join(parts), np.uint8)
+        frames = framing.find_frames(raw, BLOCK_MATRIX_SPEC)
+        if not np.array_equal(frames[:, SIZE], offsets[numbers + 1] - offsets[numbers]):
+            raise Damage("it changed while it was being read")
+        return Run(numbers, framing.decompress(raw, frames, BLOCK_MATRIX_SPEC))
+
+    def _step_through(self) -> list[Run]:
+        """The file has no index: a frame is found only from the header of the one before."""
+        assert self.location.local_path is not None
+        places, offsets, place, offset = [], [], 0, 0
+        with open(self.location.local_path, "rb", buffering=0) as file:
+            while offset < self._length:
+                file.seek(place)
+                if len(header := file.read(FRAME_HEADER.size)) < FRAME_HEADER.size:
+                    raise self._too_short()
+                length, size = FRAME_HEADER.unpack(header)
+                if not (4 < length <= MOST_FRAME_BYTES and 0 <= size <= MOST_BLOCK_BYTES):
+                    raise Damage(f"the frame at byte {place:,} has an impossible length")
+                places.append(place := place + 4 + length)
+                offsets.append(offset := offset + size)
+            if file.seek(0, 2) < place:
+                raise self._too_short()
+        self._note(np.array(places), np.array(offsets))
+        return []
+
+    def _download(self, starts: np.ndarray, stops: np.ndarray) -> list[Run]:
+        """A request for each frame's header would take minutes, so the file is read on, up to the last wanted frame."""
+        runs = []
+        while (offset := int(self._offsets[-1])) < stops[-1]:
+            known, place = len(self._places) - 1, int(self._places[-1])
+            expected = int((stops[-1] - offset) * (min(place / offset, 1.01) if offset else 1))
+            window = self.location.read_range(place, place + min(expected, REMOTE_BATCH) + MOST_FRAME_BYTES + 4)
+            frames = framing.find_frames(raw := np.frombuffer(window, np.uint8), BLOCK_MATRIX_SPEC)
+            if len(frames) == 0:
+                raise self._too_short()
+            self._note(place + frames[:, STOP], offset + frames[:, SIZE].cumsum())
+            numbers = _frames_holding(self._offsets, starts, stops)
+            if len(numbers := numbers[numbers >= known]):
+                runs.append(Run(numbers, framing.decompress(raw, frames[numbers - known], BLOCK_MATRIX_SPEC)))
+        return runs
+
+    def _note(self, places: np.ndarray, offsets: np.ndarray) -> None:
+        if offsets[-1] > self._length:
+            raise Damage(f"it has the wrong shape: it holds more than {self.shape[0]} x {self.shape[1]} values")
+        self._places, self._offsets = np.append(self._places, places), np.append(self._offsets, offsets)
+
+    def _too_short(self) -> Damage:
+        return Damage(f"it is truncated, or has the wrong shape: {self.shape[0]} x {self.shape[1]} values are expected")
+
+
+def _frames_holding(offsets: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    """The numbers of the frames, of those known, that overlap any of the ranges."""
+    firsts, ends = offsets.searchsorted(starts, "right") - 1, np.minimum(offsets.searchsorted(stops), len(offsets) - 1)
+    counts = ends - firsts
+    return np.unique(np.repeat(ends - counts.cumsum(), counts) + np.arange(counts.sum()))
