@@ -32,6 +32,8 @@ class Format:
     open_object: str = ""
     #: Each takes a `Call` and returns a Table or a Collection.
     table_functions: Mapping[str, str] = field(default_factory=dict)
+    #: Table functions whose positional arguments are tables. Each arrives as a Grid, a Collection or a frame.
+    takes_tables: tuple[str, ...] = ()
     #: `install(duckdb_connection, access)` defines these, as TEMP macros or Python functions, before first use.
     scalar_functions: tuple[str, ...] = ()
     install: str = ""
@@ -103,6 +105,10 @@ def open_path(path: str, access: Access) -> Table | Collection:
 
 def table_function(name: str) -> Callable[[Call], Table | Collection] | None:
     return next((f.load(f.table_functions[name]) for f in known() if name in f.table_functions), None)
+
+
+def takes_tables(name: str) -> bool:
+    return any(name in format.takes_tables for format in known())
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from sciduck_nb.sql.definitions import Definition
 from sciduck_nb.sql.render import Ctes, Prober
 from sciduck_nb.sql.tree import Node
 from sciduck_nb.storage import Access
-from sciduck_nb.tables import fold_case
+from sciduck_nb.tables import Collection, Table, fold_case
 
 
 def _split(function: Node, equals_names: bool) -> list[tuple[str, Node]]:
@@ -36,7 +36,7 @@ def evaluate(function: Node, prober: Prober, ctes: Ctes, access: Access, query: 
     types: dict[int, str] = {}
     computed: dict[int, Node] = {}
     for number, (_, value) in enumerate(arguments):
-        if value["class"] == "PARAMETER" and formats.for_object(value["identifier"].value):
+        if value["class"] == "PARAMETER" and _is_table(value["identifier"].value):
             values[number], types[number] = value["identifier"].value, "TABLE"
         elif value.get("literal", {}).get("kind") == "STRING":
             values[number], types[number] = value["literal"]["text"], "VARCHAR"
@@ -64,6 +64,10 @@ def evaluate(function: Node, prober: Prober, ctes: Ctes, access: Access, query: 
         else:
             call.args.append(values[number])
     return call
+
+
+def _is_table(value: Any) -> bool:
+    return isinstance(value, Table | Collection) or formats.for_object(value) is not None
 
 
 def macro_body(macro: Definition, function: Node) -> Node:

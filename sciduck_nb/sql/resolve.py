@@ -8,6 +8,7 @@ from typing import Any
 
 from sciduck_nb import formats
 from sciduck_nb.errors import LimitError, SourceError, SqlError
+from sciduck_nb.quoting import quote
 from sciduck_nb.scan.streams import Scan
 from sciduck_nb.sql import calls, rewrites, tree
 from sciduck_nb.sql.context import Catalog, Inlinable, Inputs, Names
@@ -19,7 +20,7 @@ from sciduck_nb.sql.tokens import names_in
 from sciduck_nb.sql.tree import Binding, Node, Ref
 from sciduck_nb.sql.usage import Usage, expose_hidden
 from sciduck_nb.storage import redact
-from sciduck_nb.tables import Collection, fold_case
+from sciduck_nb.tables import Collection, Grid, fold_case
 
 DEEPEST_DEFINITION = 64
 
@@ -139,14 +140,8 @@ class Resolver:
             if self.catalog.engine.kind_of(place) != "none":
                 ref["catalog_name"], ref["schema_name"], _ = path = place
         if opener := self.sources.opener(path):
-            source = opener()
             alias = ref["alias"] or (path[-1] if len(path) > 1 else _default_alias(path[0]))
-            if len(path) > 1:
-                if not isinstance(source, Collection):
-                    raise SourceError(f"{path[0]} is a single table. Write {path[0]} for {'.'.join(path)}.")
-                with formats.opening(source.label):
-                    source = source.table("/".join(path[1:]))
-            return self._bind(source, ref, alias, ".".join(path), usage, level)
+            return self._bind(_member(opener(), path), ref, alias, ".".join(path), usage, level)
         self.inputs.names.add(fold_case(path[-1]))
         kind = self.catalog.engine.kind_of(path)
         self.inputs.uses_catalog |= kind != "none"
@@ -178,6 +173,9 @@ class Resolver:
         name = fold_case(function["function_name"])
         self._expressions(function, self._scope(tree.select([]), level), level)
         if implementation := formats.table_function(name):
+            for argument in function["arguments"] if formats.takes_tables(name) else ():
+                if not argument.get("name") and argument["expression"]["class"] != "COMPARISON":
+                    argument["expression"] = tree.parameter(self._table_argument(argument["expression"], level))
             call = calls.evaluate(function, self.prober, level.ctes, self.sources.access, self.run_query)
             with formats.opening(f"the source of {name}"):
                 source = implementation(call)
@@ -197,6 +195,21 @@ class Resolver:
             self._watch_file(text)
         self.inputs.volatile |= name.startswith(("duckdb_", "pragma_")) or name in ("glob", "query", "query_table")
         return ref, {}
+
+    def _table_argument(self, value: Node, level: Level) -> Any:
+        """A grid as it is, and any other table as its rows."""
+        if value["class"] == "SUBQUERY":
+            return self.prober.arrow(value["subquery"]["node"], level.ctes)
+        given = value["identifier"].value if value["class"] == "PARAMETER" else value.get("literal", {}).get("text")
+        if given is not None and not isinstance(given, str):
+            return given
+        if not (path := value.get("column_names") or [given])[0]:
+            raise SqlError("Expected a table here: a name, a path or a subquery.")
+        if fold_case(path[0]) not in level.visible and (opener := self.sources.opener(path)):
+            if isinstance(source := _member(opener(), path), Grid | Collection):
+                return source
+        self.query(node := tree.parse("FROM " + ".".join(map(quote, path))), level)
+        return self.prober.arrow(node, level.ctes)
 
     def _bind(
         self, source: Source, ref: Node, alias: str, label: str, usage: Usage, level: Level
@@ -259,6 +272,16 @@ def path_of(ref: Node) -> list[str]:
     if "qualified_name" in ref:
         return ref["qualified_name"]["path"]
     return [part for part in (ref.get("catalog_name"), ref.get("schema_name"), ref["table_name"]) if part]
+
+
+def _member(source: Source, path: list[str]) -> Source:
+    """What the rest of a dotted name picks from a source."""
+    if len(path) == 1:
+        return source
+    if not isinstance(source, Collection):
+        raise SourceError(f"{path[0]} is a single table. Write {path[0]} for {'.'.join(path)}.")
+    with formats.opening(source.label):
+        return source.table("/".join(path[1:]))
 
 
 def _in_place_of(ref: Node, node: Node, name: str) -> Node:

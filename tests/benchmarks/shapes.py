@@ -63,7 +63,7 @@ def six_dimensions(scale):
 
 
 def many_variables(scale):
-    names = [f"v{number}" for number in range(500)]
+    names = [f"v{number:03}" for number in range(500)]
     tables, opened = stored("wide", (400 * scale, 100), (400, 100), ("t", "x"), names)
     query = f"SELECT x, {', '.join(f'avg({name})' for name in names)} FROM ds GROUP BY x"
     return query, tables, lambda: frame_of(opened().mean("t"))
