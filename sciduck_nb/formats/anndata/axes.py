@@ -1,0 +1,20 @@
+"""The cells or the genes of an AnnData, as the columns that they give a table."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from sciduck_nb.tables import Field
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AxisField(Field):
+    """The labels of an axis, or its positions. Joins between an AnnData's own tables are checked by these."""
+
+    #: Equal for the tables of one AnnData.
+    owner: Hashable
+    #: 'obs', 'var' or 'raw/var'.
+    frame: str
+    #: For labels, the name of the column that holds their positions.
+    positions_name: str | None = None

@@ -1,0 +1,166 @@
+"""A CSR or CSC matrix as its three arrays, checked as they are read."""
+
+from __future__ import annotations
+
+import itertools
+from functools import cached_property
+
+import numpy as np
+
+import sciduck_nb.scan.sparse  # noqa: F401 (registers the scans)
+from sciduck_nb.errors import ReadError, SourceError
+from sciduck_nb.formats.anndata.elements import read_whole
+from sciduck_nb.scan.blocks import cut
+from sciduck_nb.scan.executor import Cancelled
+from sciduck_nb.scan.reading import _read_checked, read_positions
+from sciduck_nb.scan.selection import Positions, as_array, as_index
+from sciduck_nb.scan.sparse.slabs import from_scipy, joined, runs, to_scipy
+from sciduck_nb.scan.states import _read_only
+from sciduck_nb.tables import ChunkedArray, MemoryArray, Piece, Shared
+from sciduck_nb.tables.sparse import Slab, SparseMatrix
+
+#: The most entries read in one step, whatever part of them is kept.
+STEP_ENTRIES = 1 << 20
+#: Reading through a gap this short costs less than a second read.
+SHORT_GAP = 1 << 14
+_REPAIR = "The matrix is damaged: write it again from its source."
+
+
+class CompressedMatrix(SparseMatrix):
+    def __init__(
+        self, label: str, shape: tuple[int, int], major: int, data: ChunkedArray, indices: ChunkedArray,
+        indptr: ChunkedArray,
+    ) -> None:  # fmt: skip
+        self.label, self.shape, self.major = label, shape, major
+        self.data, self.indices, self.stored_indptr = data, indices, indptr
+        self.dtype = np.dtype("f4") if data.dtype == np.float16 else data.dtype
+        self.remote, self.width = data.remote, shape[1 - major]
+        self.short_gap = 2**62 if isinstance(data, MemoryArray) else SHORT_GAP
+        if indptr.shape != (shape[major] + 1,) or len(data.shape) != 1 or indices.shape != data.shape:
+            raise SourceError(
+                f"{label} has shape {shape}, which does not fit its data {data.shape}, indices {indices.shape} "
+                f"and indptr {indptr.shape}. {_REPAIR}"
+            )
+        if indices.dtype.kind not in "iu" or indptr.dtype.kind not in "iu" or data.dtype.kind not in "biufc":
+            raise SourceError(
+                f"{label} has {data.dtype} data, {indices.dtype} indices and {indptr.dtype} indptr, where numbers "
+                f"and integers belong. {_REPAIR}"
+            )
+
+    @cached_property
+    def indptr(self) -> np.ndarray:
+        indptr = read_whole(self.stored_indptr).astype(np.int64)
+        if len(falls := np.flatnonzero(indptr[1:] < indptr[:-1])):
+            line = falls[0]
+            raise ReadError(
+                f"The indptr of {self.label} decreases at {self._line_name} {line}, from {indptr[line]} to "
+                f"{indptr[line + 1]}. {_REPAIR}"
+            )
+        if indptr[0] != 0 or indptr[-1] > self.data.shape[0]:
+            raise ReadError(
+                f"The indptr of {self.label} runs from {indptr[0]} to {indptr[-1]}, but its entries from 0 to "
+                f"{self.data.shape[0]}. {_REPAIR}"
+            )
+        return indptr
+
+    @property
+    def _line_name(self) -> str:
+        return ("row", "column")[self.major]
+
+    def entry_count(self) -> int:
+        return self.data.shape[0]
+
+    def stored_bytes(self) -> int:
+        return self.entry_count() * (self.data.dtype.itemsize + self.indices.dtype.itemsize)
+
+    def _bounds(self, lines: Positions) -> tuple[np.ndarray, np.ndarray]:
+        return self.indptr[:-1][as_index(lines)], self.indptr[1:][as_index(lines)]
+
+    def lengths(self, lines: Positions) -> np.ndarray:
+        starts, stops = self._bounds(lines)
+        return stops - starts
+
+    def chunk_counts(self, lines: Positions, across: Positions) -> tuple[int, int]:
+        starts, stops = self._bounds(lines)
+        starts, stops = starts[stops > starts], stops[stops > starts]
+        planned = total = 0
+        for (edges,) in filter(None, (self.data.edges, self.indices.edges)):
+            first, after = edges.searchsorted(starts, "right") - 1, edges.searchsorted(stops)
+            planned += int((after - np.maximum(first, np.append(0, after[:-1]))).sum())
+            total += len(edges) - 1
+        return planned, total
+
+    def slab(self, lines: Positions, across: Positions, shared: Shared, tally: Piece) -> Slab:
+        places = None
+        if len(across) < self.width:
+            places = np.full(self.width, -1, np.int32)
+            places[as_index(across)] = np.arange(len(across))
+        starts, stops = self._bounds(lines)
+        spans = stops - starts
+        if not isinstance(self.data, MemoryArray):
+            gaps = starts[1:] - stops[:-1]
+            spans[1:] += np.where(gaps <= SHORT_GAP, gaps, 0)
+        steps = runs(lines, spans, STEP_ENTRIES)
+        return joined([self._step(step, across, places, shared, tally) for step in steps])
+
+    def _step(
+        self, lines: Positions, across: Positions, places: np.ndarray | None, shared: Shared, tally: Piece
+    ) -> Slab:
+        from sciduck_nb.scan.sparse import kernels
+
+        if shared.stopped:
+            raise Cancelled
+        starts, stops, ranges = self._ranges(lines)
+        indices, data = (_read_ranges(array, ranges, shared, tally) for array in (self.indices, self.data))
+        indices = _read_only(indices if indices.dtype in (np.int32, np.int64) else indices.astype(np.int64))
+        bad, ordered = kernels.survey(starts, stops, indices, self.width)
+        if bad >= 0:
+            found = indices[starts[bad] : stops[bad]]
+            raise ReadError(
+                f"The indices of {self.label} are out of range: {self._line_name} {lines[bad]} holds "
+                f"{found[(found < 0) | (found >= self.width)][0]}, outside 0 to {self.width - 1}. {_REPAIR}"
+            )
+        indptr = np.append(0, np.cumsum(stops - starts))
+        if places is not None:
+            most = min(indptr[-1], len(lines) * len(across)) if ordered else indptr[-1]
+            indptr, indices, offsets = kernels.pick(starts, stops, indices, as_array(across), places, ordered, most)
+            data = data.take(offsets)
+        elif indptr[-1] < len(indices):
+            offsets = np.repeat(starts - indptr[:-1], stops - starts) + np.arange(indptr[-1])
+            indices, data = indices.take(offsets), data.take(offsets)
+        slab = Slab(indptr, indices, data.astype(self.dtype, copy=False))
+        if ordered or not kernels.has_repeats(indptr, _read_only(indices), len(across)):
+            return slab
+        summed = to_scipy(slab, len(across)).copy()
+        summed.sum_duplicates()
+        return from_scipy(summed)
+
+    def _ranges(self, lines: Positions) -> tuple[np.ndarray, np.ndarray, list[range]]:
+        """The ranges of entries to read, and where each line lies once they are put end to end."""
+        starts, stops = self._bounds(lines)
+        gaps = starts[1:] - stops[:-1]
+        skipped = np.where(gaps > self.short_gap, gaps, 0)
+        breaks = [0, *(np.flatnonzero(skipped) + 1).tolist(), len(starts)]
+        shifts = np.cumsum(np.append(starts[0], skipped))
+        return starts - shifts, stops - shifts, [range(starts[a], stops[b - 1]) for a, b in itertools.pairwise(breaks)]
+
+
+def _read_ranges(array: ChunkedArray, ranges: list[range], shared: Shared, tally: Piece) -> np.ndarray:
+    parts = [part for span in ranges if span for part in _read_range(array, span, shared, tally)]
+    return np.ascontiguousarray(parts[0]) if len(parts) == 1 else np.concatenate([np.empty(0, array.dtype), *parts])
+
+
+def _read_range(array: ChunkedArray, span: range, shared: Shared, tally: Piece) -> list[np.ndarray]:
+    if array.edges is None:
+        return [read_positions(array, [span], shared, tally)]
+    (edges,) = array.edges
+    pieces = cut(span, edges)
+    if not array.reads_part:
+        # A chunk that a step uses in part is kept for the next step.
+        return [read_positions(array, [part], shared, tally, len(part) < edges[n + 1] - edges[n]) for n, part in pieces]
+    # A chunk that several steps read in part counts once.
+    seen = shared.cached(("chunks", id(array)), set[int])
+    tally.chunks += sum(number not in seen for number, _ in pieces)
+    seen.update(number for number, _ in pieces)
+    tally.bytes += len(span) * array.dtype.itemsize
+    return [_read_checked(array, (slice(span.start, span.stop),), (len(span),), None, shared)]

@@ -1,0 +1,134 @@
+"""Loops over the entries of sparse lines. Only `survey` may be shown indices that have not passed it."""
+
+from typing import Any
+
+import numba
+import numpy as np
+
+_kernel: Any = numba.njit(nogil=True, cache=True)
+Array = np.ndarray
+
+
+@_kernel
+def survey(starts: Array, stops: Array, indices: Array, width: int) -> tuple[int, bool]:
+    """The first line with an index out of range, or -1; and whether the indices of every line increase."""
+    ordered = True
+    for line in range(len(starts)):
+        part = indices[starts[line] : stops[line]]
+        if len(part) == 0:
+            continue
+        later, falls = part[1:], False
+        for i in range(len(later)):
+            falls |= later[i] <= part[i]
+        low, high = part[0], part[-1]
+        if falls:
+            ordered = False
+            for i in range(len(part)):
+                low, high = min(low, part[i]), max(high, part[i])
+        if low < 0 or high >= width:
+            return line, ordered
+    return -1, ordered
+
+
+@_kernel
+def pick(
+    starts: Array, stops: Array, indices: Array, across: Array, places: Array, ordered: bool, most: int
+) -> tuple[Array, Array, Array]:
+    """The entries at the positions `across`: their indptr, their places among those positions, and their offsets.
+
+    `places` holds the place of each position, or -1.
+    """
+    indptr = np.zeros(len(starts) + 1, np.int64)
+    found, offsets, count = np.empty(most + 1, np.int32), np.empty(most + 1, np.int64), 0
+    for line in range(len(starts)):
+        start = starts[line]
+        part = indices[start : stops[line]]
+        if ordered and 32 * len(across) < len(part):
+            for place in range(len(across)):
+                low, size = 0, len(part)
+                while size > 1:
+                    half = size >> 1
+                    low += half * (part[np.uintp(low + half)] <= across[place])
+                    size -= half
+                found[count], offsets[count] = place, start + low
+                count += part[low] == across[place]
+        else:
+            for i in range(len(part)):
+                place = places[np.uintp(part[i])]
+                found[np.uintp(count)], offsets[np.uintp(count)] = place, start + i
+                count += place >= 0
+        indptr[line + 1] = count
+    return indptr, found[:count], offsets[:count]
+
+
+@_kernel
+def has_repeats(indptr: Array, indices: Array, width: int) -> bool:
+    last_line = np.full(width, -1, np.int32)
+    for line in range(len(indptr) - 1):
+        for index in indices[indptr[line] : indptr[line + 1]]:
+            if last_line[np.uintp(index)] == line:
+                return True
+            last_line[np.uintp(index)] = line
+    return False
+
+
+@_kernel
+def unite(indptr: Array, indices: Array, other_indptr: Array, other_indices: Array, width: int) -> tuple[Array, Array]:
+    """The indptr and indices of the cells that either slab stores."""
+    last_line = np.full(width, -1, np.int32)
+    united_indptr = np.zeros(len(indptr), np.int64)
+    united, count = np.empty(len(indices) + len(other_indices) + 1, np.int32), 0
+    for line in range(len(indptr) - 1):
+        for index in indices[indptr[line] : indptr[line + 1]]:
+            last_line[index], united[count] = line, index
+            count += 1
+        for index in other_indices[other_indptr[line] : other_indptr[line + 1]]:
+            united[count] = index
+            count += last_line[index] != line
+        united_indptr[line + 1] = count
+    return united_indptr, united[:count]
+
+
+@_kernel
+def locate(indptr: Array, indices: Array, other_indptr: Array, other_indices: Array, width: int) -> Array:
+    """The offset at which the other slab stores each of the first one's cells, or -1."""
+    latest = np.full(width, -1, np.int64)
+    offsets = np.empty(len(indices), np.int64)
+    for line in range(len(indptr) - 1):
+        for offset in range(other_indptr[line], other_indptr[line + 1]):
+            latest[other_indices[offset]] = offset
+        for entry in range(indptr[line], indptr[line + 1]):
+            offset = latest[indices[entry]]
+            offsets[entry] = offset if offset >= other_indptr[line] else -1
+    return offsets
+
+
+@_kernel
+def scatter_sums(
+    values: Array, valid: Any, keep_nan: bool, indptr: Array, indices: Array, bases: Array, states: Any,
+    count_down: bool, counts: Array, totals: Array,
+) -> None:  # fmt: skip
+    """Adds each entry to state `bases[line] + states[index]`, where no `states` means the index itself.
+
+    With `count_down`, `counts` loses one for each entry that does not count, and so is hardly ever touched.
+    """
+    # Lines that share their states go together, so that those stay in the cache.
+    for line in np.argsort(bases):
+        start, stop = indptr[line], indptr[line + 1]
+        part, places = values[start:stop], indices[start:stop]
+        count_part, total_part = counts[bases[line] :], totals[bases[line] :]
+        if valid is not None:
+            present = valid[start:stop]
+        for i in range(len(part)):
+            state = np.uintp(places[i])
+            if states is not None:
+                state = np.uintp(states[state])
+            counted = keep_nan | (part[i] == part[i])
+            if valid is not None:
+                counted &= present[i]
+            if counted:
+                total_part[state] += totals.dtype.type(part[i])
+                if not count_down:
+                    count_part[state] += 1
+            elif count_down:
+                count_part[state] -= 1

@@ -1,0 +1,217 @@
+"""Folds a sparse grid at the cost of its stored entries.
+
+The measures are evaluated on the entries, and once more at zero. That outcome then counts for each unstored cell.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from dask.system import CPU_COUNT
+
+from sciduck_nb.scan.blocks import Block
+from sciduck_nb.scan.partials import CELLS, MOST_STATES, MOST_TASK_CELLS, Classes, Folder, Reduction, partial_work
+from sciduck_nb.scan.reading import BlockReader
+from sciduck_nb.scan.selection import Positions, Selection, as_array, compact
+from sciduck_nb.scan.sparse.entries import Sweep, deciding_fields
+from sciduck_nb.scan.sparse.slabs import runs
+from sciduck_nb.scan.sparse.states import EntryAccumulator, EntryRoute, Zeros
+from sciduck_nb.scan.states import Measure
+from sciduck_nb.tables import Field, Grid, Piece, Shared, Task, Work
+from sciduck_nb.tables.arrow import numpy_dtype
+from sciduck_nb.tables.sparse import SparseGrid, is_sparse
+
+#: Few enough to stay in the processor's cache between reading and adding up.
+SLAB_ENTRIES = 1 << 19
+FEWEST_TASK_ENTRIES = 1 << 18
+#: The most combinations of labels for which the measures are evaluated at zero.
+MOST_ZERO_CASES = 1 << 22
+_PASSED = Measure(CELLS, pa.bool_(), frozenset({"sum"}))
+
+
+@partial_work.register
+def _(grid: SparseGrid, selection: Selection, reduction: Reduction) -> Work:
+    folder = EntryFolder(grid, selection, reduction)
+    fields, leading = list(folder.fields.values()), deciding_fields(grid, selection)
+    matrices = list(filter(is_sparse, fields))
+    if not selection.count or not (leading or matrices):
+        return partial_work.dispatch(Grid)(Grid(grid.label, grid.sizes, grid.columns), selection, reduction)
+    sweep = Sweep(grid, selection, leading or matrices, fields)
+    folder.has_zeros = not leading
+    if folder.has_zeros and (sweep.dense or not folder.separate_zeros(selection)):
+        return sweep.work(partial_work(sweep.as_dense(grid), selection, reduction).tasks)
+    states = math.prod(len(classes.representatives) for classes in folder.reduction.classes.values())
+    return sweep.work(folder.tasks(sweep), (16 << 20) + min(states, MOST_STATES) * 16 * len(folder.schema))
+
+
+class EntryFolder(Folder):
+    has_zeros = True
+
+    def __init__(self, grid: Grid, selection: Selection, reduction: Reduction) -> None:
+        super().__init__(grid, selection, reduction)
+        names = [*reduction.inputs, *(measure.column for measure in reduction.measures if measure.column)]
+        used = [*(self.fields[name] for name in names), *(field for _, field in self.comparisons)]
+        #: The labels that the measures use, on which their outcome at zero may depend.
+        self.inputs = {dim: [field for field in used if field.dims == (dim,)] for dim in grid.dims}
+
+    def separate_zeros(self, selection: Selection) -> bool:
+        """Split classes until all the zeros of a state have one outcome. False if that leaves too many."""
+        if not any(self.inputs.values()):
+            return True
+        with Shared() as shared:
+            reader = BlockReader(dict(selection.positions), shared, Piece(), frozenset())
+            cases = {
+                dim: _numbered([_codes(reader.own(field)) for field in fields], len(reader.block[dim]))
+                for dim, fields in self.inputs.items()
+            }
+            examples = {dim: compact(_firsts(reader.block[dim], numbers)) for dim, numbers in cases.items()}
+            shape = list(map(len, examples.values()))
+            if math.prod(shape) > MOST_ZERO_CASES and min(shape) > 1:
+                return False
+            zeros = self._at_zero(examples, shared)
+        parts = [part for one in zeros for part in (one.counted, np.where(one.counted, one.values, one.values[0]))]
+        outcomes = _numbered(list(map(_codes, parts)), math.prod(shape)).reshape(shape)
+        if not outcomes.any():
+            return True
+        classes = {}
+        for (dim, numbers), table in zip(cases.items(), (outcomes, outcomes.T), strict=True):
+            kinds = table[:, 0] if table.shape[1] == 1 else np.unique(table, axis=0, return_inverse=True)[1]
+            positions = as_array(selection.positions[dim])
+            ids = _numbered([self.reduction.classes[dim].of(positions), kinds.reshape(-1)[numbers]], len(positions))
+            of_position = np.zeros(positions[-1] + 1, np.int64)
+            of_position[positions] = ids
+            classes[dim] = Classes(_firsts(positions, ids), of_position)
+        before, after = (
+            math.prod(len(c.representatives) for c in all.values()) for all in (self.reduction.classes, classes)
+        )
+        self.reduction = replace(self.reduction, classes=classes)
+        return after <= max(before, MOST_STATES, selection.count // 100)
+
+    def _at_zero(self, block: Block, shared: Shared) -> list[Zeros]:
+        """The outcome of each measure, and last of the mask, with every matrix zero throughout a block."""
+        reader = _ZeroReader(block, shared, Piece(), frozenset())
+        recorders: list[Any] = [_Recorder(measure, reader.size) for measure in (*self.reduction.measures, _PASSED)]
+        self._add(reader, None, recorders[:-1], recorders[-1])  # type: ignore[arg-type]
+        return [recorder.zeros for recorder in recorders]
+
+    def _zeros_by_state(self, covered: Mapping[str, np.ndarray], shared: Shared) -> Sequence[Zeros | None]:
+        if not self.has_zeros:
+            return [None] * (len(self.reduction.measures) + 1)
+        examples = {
+            dim: compact(self.reduction.classes[dim].representatives[ids if self.inputs[dim] else ids[:1]])
+            for dim, ids in covered.items()
+        }
+        found, wanted = list(map(len, examples.values())), list(map(len, covered.values()))
+
+        def spread(part: np.ndarray) -> np.ndarray:
+            return np.broadcast_to(part.reshape(found), wanted).reshape(-1)
+
+        return [Zeros(spread(one.values), spread(one.counted)) for one in self._at_zero(examples, shared)]
+
+    def tasks(self, sweep: Sweep) -> Iterator[Task]:
+        classes = self.reduction.classes
+        width = len(classes[sweep.minor].representatives)
+        height = min(len(classes[sweep.major].representatives), max(1, MOST_STATES // width))
+        total = int(sweep.read_weights(sweep.lines).sum())
+        # Tasks that cover the same classes repeat their partial rows, so with many of those, tasks are fewer.
+        repeated = width * (height if height < len(sweep.lines) // 4 else 1)
+        shares = CPU_COUNT * (1 if repeated * 1000 > total else 4)
+        shares *= -(-total // (shares * max(MOST_TASK_CELLS, 500 * repeated)))
+        budget = 4 * SLAB_ENTRIES if any(m.remote for m in sweep.matrices.values()) else total // shares + 1
+        for band in _bands(sweep.lines, classes[sweep.major].of(sweep.lines) // height):
+            for lines in runs(band, sweep.read_weights(band), max(budget, FEWEST_TASK_ENTRIES, 8 * repeated)):
+                yield partial(self.fold_lines, sweep, lines)
+
+    def fold_lines(self, sweep: Sweep, lines: Positions, shared: Shared) -> Piece:
+        piece, classes = Piece(), self.reduction.classes
+        tall, heights = np.unique(classes[sweep.major].of(lines), return_counts=True)
+        wide, states, widths = np.unique(classes[sweep.minor].of(sweep.across), return_inverse=True, return_counts=True)
+        covered, cells = {sweep.major: tall, sweep.minor: wide}, np.outer(heights, widths).reshape(-1)
+        scattered, lookup = len(wide) > 1, None if len(wide) == len(states) else states.astype(np.int32)
+        measures, zeros = [*self.reduction.measures, _PASSED], self._zeros_by_state(covered, shared)
+        *accumulators, passed = (
+            EntryAccumulator(measure, len(cells), scattered, one) for measure, one in zip(measures, zeros, strict=True)
+        )
+        masked = bool(self.comparisons or self.reduction.mask_sql)
+        active = [*accumulators, passed] if masked else accumulators
+        counts_stored = any(one.needs_unstored for one in active) or not (masked or self.has_zeros)
+        stored = EntryAccumulator(_PASSED, len(cells), scattered, None)
+        weights = sweep.kept_weights(lines) + sweep.read_weights(lines) // 64
+        for run in runs(lines, weights, SLAB_ENTRIES * (2 if self.reduction.inputs else 1)):
+            if shared.stopped:
+                return piece
+            reader = sweep.reader(run, shared, piece)
+            if reader.size:
+                bases = tall.searchsorted(classes[sweep.major].of(run)) * len(wide)
+                route: Any = EntryRoute(reader.cells, bases, lookup, scattered)
+                self._add(reader, route, list(accumulators), passed)
+                if counts_stored:
+                    stored.add(np.zeros(reader.size, bool), None, True, route)
+
+        entries = stored.arrays.get("count", np.zeros_like(cells))
+        for accumulator in active:
+            accumulator.add_zeros(cells, cells - entries)
+        if masked:
+            cells = passed.arrays.get("sum", np.zeros_like(cells))
+        elif not self.has_zeros:
+            cells = entries
+        if cells.any():
+            for accumulator in accumulators:
+                accumulator.prepare()
+            piece.batches.append(self.batch(covered, cells, accumulators, shared))
+        return piece
+
+
+class _ZeroReader(BlockReader):
+    def own(self, field: Field) -> np.ndarray:
+        if is_sparse(field):
+            return np.zeros([len(self.block[dim]) for dim in field.dims], field.array.dtype)
+        return super().own(field)
+
+
+class _Recorder:
+    """Stands in for an accumulator, and keeps what it is given."""
+
+    def __init__(self, measure: Measure, size: int) -> None:
+        self.measure = measure
+        self.zeros = Zeros(np.zeros(size, numpy_dtype(measure.type)), np.zeros(size, bool))
+
+    def add(self, values: np.ndarray, valid: np.ndarray | None, keep_nan: bool, route: None) -> None:
+        counted = np.ones(len(values), bool) if keep_nan and values.dtype.kind not in "Mm" else values == values
+        self.zeros = Zeros(values, counted if valid is None else counted & valid)
+
+
+def _codes(values: np.ndarray) -> np.ndarray:
+    """A number for each value, equal for equal values, with NULL as one more."""
+    codes = pd.factorize(np.ma.getdata(values))[0] + 2
+    return np.where(np.ma.getmaskarray(values), 0, codes)
+
+
+def _numbered(columns: Sequence[np.ndarray], length: int) -> np.ndarray:
+    """Numbers the distinct rows of some columns of codes, as they first appear."""
+    numbers = np.zeros(length, np.int64)
+    for codes in columns:
+        numbers = pd.factorize(numbers * (codes.max() + 1) + codes)[0]
+    return numbers
+
+
+def _firsts(positions: Positions, numbers: np.ndarray) -> np.ndarray:
+    return as_array(positions)[np.unique(numbers, return_index=True)[1]]
+
+
+def _bands(lines: Positions, numbers: np.ndarray) -> list[Positions]:
+    """The lines that share each number."""
+    if not numbers.any():
+        return [lines]
+    order = np.argsort(numbers, kind="stable")
+    bounds = [0, *(np.flatnonzero(np.diff(numbers[order])) + 1), len(order)]
+    ordered = as_array(lines)[order]
+    return [compact(ordered[start:stop]) for start, stop in itertools.pairwise(bounds)]

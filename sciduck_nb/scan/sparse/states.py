@@ -1,0 +1,107 @@
+"""Partial aggregate states that take a matrix's entries one by one, and its zeros all at once."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from sciduck_nb.scan.states import Accumulator, Measure, Route, _read_only
+from sciduck_nb.tables.sparse import Slab
+
+_ONE_ROW = np.zeros(1, np.int64)
+
+
+@dataclass
+class EntryRoute:
+    """An entry goes to state `bases[line] + states[index]`."""
+
+    cells: Slab
+    bases: np.ndarray
+    #: None when each index is its own state.
+    states: np.ndarray | None
+    #: False when all the entries of a line share a state.
+    scattered: bool
+
+    @cached_property
+    def segments(self) -> Route:
+        indptr, indices = self.cells[:2]
+        if not self.scattered:
+            return Route(_ONE_ROW, indptr[:-1].copy(), indptr[1:].copy(), self.bases, False)
+        targets = np.repeat(self.bases, np.diff(indptr)) + (indices if self.states is None else self.states[indices])
+        bounds = np.arange(len(targets) + 1)
+        return Route(_ONE_ROW, bounds[:-1], bounds[1:], targets, True)
+
+
+@dataclass
+class Zeros:
+    """What a measure makes of a cell that no matrix stores, in each state."""
+
+    values: np.ndarray
+    counted: np.ndarray
+
+
+class EntryAccumulator(Accumulator):
+    def __init__(self, measure: Measure, size: int, scattered: bool, zeros: Zeros | None) -> None:
+        super().__init__(measure, size)
+        self.zeros = zeros if zeros is not None and zeros.counted.any() else None
+        splits = measure.splits_sum and "sum" in measure.states
+        self.scatters = scattered and measure.states <= {"count", "sum"} and not splits
+        self.scatters &= self.original.kind not in "Mm"
+        #: Zeros that all count and add nothing need not be told from entries: the count starts from all the cells.
+        self.counts_down = bool(self.scatters and zeros and zeros.counted.all() and not zeros.values.any())
+
+    @property
+    def needs_unstored(self) -> bool:
+        return self.zeros is not None and not self.counts_down
+
+    def add(self, values: np.ndarray, valid: np.ndarray | None, keep_nan: bool, route: Any) -> None:
+        from sciduck_nb.scan.sparse import kernels
+
+        if not self.scatters:
+            return super().add(values, valid, keep_nan, route.segments)
+        kernels.scatter_sums(
+            _read_only(np.ascontiguousarray(values, self.original).view(self.dtype)),
+            None if valid is None else _read_only(valid),
+            keep_nan,
+            *map(_read_only, route.cells[:2]),
+            route.bases,
+            route.states,
+            self.counts_down,
+            self._array("count", np.int64),
+            self._array("sum", np.float64 if self.is_float else np.int64),
+        )
+
+    def add_zeros(self, cells: np.ndarray, unstored: np.ndarray) -> None:
+        """Complete the states, given how many cells each has in all and how many of those were not added."""
+        if self.counts_down:
+            self._array("count", np.int64)[:] += cells
+            self._array("sum", np.float64 if self.is_float else np.int64)
+        elif self.zeros is not None:
+            once = Accumulator(self.measure, self.size)
+            each_to_its_own = Route(_ONE_ROW, _ONE_ROW, np.array([self.size]), _ONE_ROW, True)
+            once.add(self.zeros.values, self.zeros.counted & (unstored > 0), True, each_to_its_own)
+            with np.errstate(all="ignore"):
+                self._absorb(once.arrays, unstored)
+
+    def _absorb(self, once: dict[str, np.ndarray], times: np.ndarray) -> None:
+        """Add, many times over, states that hold at most one value."""
+        own = self.arrays
+        if "shift" in once:
+            seen = self._array("moment_count", np.int64) > 0
+            own["shift"] = np.where(seen, self._array("shift", np.float64), once["shift"])
+            difference = np.where(once["moment_count"] > 0, once["shift"] - own["shift"], 0)
+            once = {**once, "shifted": difference, "shifted_squares": difference**2}
+        for name, part in once.items():
+            if name in ("min", "max"):
+                own[name] = np.maximum(own.get(name, part), part)
+            elif name != "shift":
+                self._array(name, part.dtype)[:] += part * times
+
+    def prepare(self) -> None:
+        """Make the states, if nothing was ever added to them."""
+        if not self.arrays:
+            nowhere = Route(_ONE_ROW, _ONE_ROW, _ONE_ROW, _ONE_ROW, True)
+            super().add(np.zeros(1, self.original), None, True, nowhere)
