@@ -1,7 +1,18 @@
-"""Zarr stores."""
+"""Zarr v2 and v3, and OME-Zarr."""
 
 from sciduck_nb.formats import Format
 
 FORMAT = Format(
-    __name__, suffixes=(".zarr",), open_path="store:open_path", table_functions={"read_zarr": "store:read_zarr"}
+    __name__,
+    suffixes=(".zarr", ".zarr.zip", ".vcz", ".vcz.zip", ".ozx"),
+    open_path="sources:open_path",
+    types=("zarr.Group", "zarr.Array", "zarr.abc.store.Store"),
+    open_object="sources:open_object",
+    table_functions={
+        "read_zarr": "sources:read_zarr",
+        "read_zarr_metadata": "listings:read_zarr_metadata",
+        "read_zarr_tables": "listings:read_zarr_tables",
+        "read_zarr_groups": "listings:read_zarr_tables",
+        "read_zarr_views": "listings:read_zarr_views",
+    },
 )

@@ -61,8 +61,8 @@ class ZarrArray(ChunkedArray):
 
     def _shard_index(self, sharding: Sharding, shard: Location) -> np.ndarray | None:
         try:
-            start = 0 if sharding.index_at_start else max(0, shard.size() - sharding.index_size)
-            data = shard.read_range(start, start + sharding.index_size)
+            size = sharding.index_size
+            data = shard.read_range(0, size) if sharding.index_at_start else shard.read_tail(size)
         except FileNotFoundError:
             self._check_present()
             return None

@@ -6,7 +6,6 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 
@@ -15,13 +14,17 @@ from sciduck_nb.formats.zarr.chunks import ZarrArray
 from sciduck_nb.formats.zarr.metadata import ArrayMetadata, parse_array
 from sciduck_nb.formats.zarr.zipped import open_zip
 from sciduck_nb.storage import LocalLocation, Location
+from sciduck_nb.storage.threads import gather
 
 MOST_LEVELS = 64
 MOST_DOCUMENT_BYTES = 256 << 20
 #: A folder with no metadata is a group if it leads to a node within this many levels.
 MOST_IMPLICIT_LEVELS = 3
-_REMOTE_READS = 16
 _DOCUMENTS = {"zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata"}
+
+
+class NotConsolidated(SourceError):
+    """A remote group cannot be listed."""
 
 
 class Node:
@@ -50,6 +53,18 @@ class Node:
     def get(self, relative: str) -> Node | None:
         """A node below this one. It needs no listing."""
         return self.store.node(f"{self.path}/{relative}".strip("/"))
+
+    def child(self, name: str, implicit: bool = False) -> Node | None:
+        """A node directly inside this one. With `implicit`, a folder that only leads to nodes counts as a group."""
+        if self.is_array or "children" in vars(self):
+            return self.children.get(name)
+        found = self.get(name)
+        if found is None and implicit:
+            try:
+                return self.children.get(name)
+            except NotConsolidated:
+                return None
+        return found
 
     def walk(self) -> Iterator[Node]:
         """This node and all below it."""
@@ -93,6 +108,9 @@ class Store:
         self._consolidated: dict[str, Any] | None = None
         self._nodes: dict[str, Node | None] = {}
         self._versions = [3, 2]
+        #: The first metadata document found, which stands for the version of a remote store.
+        self._witness: Location | None = None
+        self._refusal: PermissionError | None = None
         self.root = self._open_root()
 
     def node(self, path: str) -> Node | None:
@@ -111,8 +129,7 @@ class Store:
             raise LimitError(f"{self.label} nests groups past the limit of {MOST_LEVELS} levels.")
         paths = [f"{path}/{name}".lstrip("/") for name in self._names(path) if name not in _DOCUMENTS]
         if self.remote and self._consolidated is None:
-            with ThreadPoolExecutor(_REMOTE_READS) as pool:
-                list(pool.map(self.node, paths))
+            gather(self.node, paths)
         found = {}
         for inner in paths:
             node = self.node(inner)
@@ -127,9 +144,9 @@ class Store:
         return found
 
     def stamp(self, nodes: list[Node]) -> Hashable:
-        """Changes when these nodes are written again. Only a store on this machine is checked."""
+        """Changes when these nodes are written again. Of a remote store, only the root's metadata is checked."""
         if self.remote:
-            return None
+            return self._witness and self._witness.stamp()
         if not isinstance(self.location, LocalLocation):
             return self.location.stamp()
         # Zarr writers rename each chunk into place, which touches the folder that holds it.
@@ -154,6 +171,8 @@ class Store:
             root = self._v2_node("")
             self._versions = [2] if root else [3, 2]
         if root is None:
+            if self._refusal:
+                raise self._refusal
             root = self.implicit_group("")
             if not self.remote and not root.children:
                 what = "holds no zarr.json, .zgroup or .zarray" if self.location.exists() else "does not exist"
@@ -188,10 +207,18 @@ class Store:
                 return None
             document = self._consolidated[key]
         else:
+            location = self.location.child(key)
             try:
-                data = self.location.child(key).read()
+                data = location.read()
             except (FileNotFoundError, NotADirectoryError):
                 return None
+            except PermissionError as error:
+                # A bucket that forbids listing refuses the keys that it lacks, so go on to the other spellings.
+                if self._witness or not self.remote:
+                    raise
+                self._refusal = error
+                return None
+            self._witness = self._witness or location
             if len(data) > MOST_DOCUMENT_BYTES:
                 return {_DAMAGE: f"its {name} is past the limit of {MOST_DOCUMENT_BYTES:,} bytes"}
             try:
@@ -225,7 +252,7 @@ class Store:
                     f"There is no Zarr store at {self.label}: it has no zarr.json, .zmetadata or .zgroup, "
                     f"and cannot be listed ({error})."
                 ) from error
-            raise SourceError(
+            raise NotConsolidated(
                 f"{self.label} has no consolidated metadata, and cannot be listed ({error}). "
                 "Run zarr.consolidate_metadata(store) on it, or read one array with array_path := 'name'."
             ) from error
