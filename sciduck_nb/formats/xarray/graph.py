@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from dask._task_spec import DataNode, convert_legacy_graph
+from dask._task_spec import DataNode, TaskRef, convert_legacy_graph
 from dask.blockwise import Blockwise
 from dask.core import reverse_dict
 from dask.highlevelgraph import MaterializedLayer
 
-from sciduck_nb.tables import ChunkedArray, Region, Shared
+from sciduck_nb.scan.cluster_inputs import Finder, GraphArray, supplied
+from sciduck_nb.storage import gather
+from sciduck_nb.tables import Region, Shared
+
+#: A value that several chunks use and that takes more tasks than this is computed once, not on every worker.
+COSTLY_TASKS = 16
+MOST_COSTLY_KEPT = 256
 
 
 def wrapped_array(array: Any) -> Any:
@@ -26,7 +34,7 @@ def wrapped_array(array: Any) -> Any:
     return value.value if isinstance(value, DataNode) else value
 
 
-class DaskArray(ChunkedArray):
+class DaskArray(GraphArray):
     def __init__(self, array: Any, label: str) -> None:
         self.array, self.label, self.shape = array, label, array.shape
         self.dtype = array.dtype.newbyteorder("=")
@@ -41,12 +49,55 @@ class DaskArray(ChunkedArray):
         values = graph.compute((self.array.name, *index), shared)
         return np.asanyarray(values.todense() if hasattr(values, "todense") else values).astype(self.dtype, copy=False)
 
+    def finder(self, client: Any) -> Finder:
+        layers = self.array.dask.layers.values()
+        if not _futures(self.array.dask) and all(isinstance(layer, Blockwise) or len(layer) < 2 for layer in layers):
+            return lambda index: {}
+        graph = _Graph(self.array)
+        tasks = graph.build()
+
+        def needs(key: Hashable) -> Iterator[Hashable]:
+            return _reached(tasks, key, lambda other: False)
+
+        @functools.cache
+        def is_costly(key: Hashable) -> bool:
+            return key in graph.reused and next(itertools.islice(needs(key), COSTLY_TASKS, None), None) is not None
+
+        @functools.lru_cache(MOST_COSTLY_KEPT)
+        def future(key: Hashable) -> Any:
+            if key in graph.futures:
+                return graph.futures[key]
+            return client.get({other: tasks[other] for other in needs(key) if other in tasks}, [key], sync=False)[0]
+
+        def find(index: tuple[int, ...]) -> dict[Hashable, Any]:
+            reached = _reached(tasks, (self.array.name, *index), is_costly)
+            return {key: future(key) for key in reached if key in graph.futures or is_costly(key)}
+
+        return find
+
+
+def _futures(graph: Any) -> dict[Hashable, Any]:
+    """The chunks that `persist()` left on a cluster."""
+    layers = (layer for layer in graph.layers.values() if isinstance(layer, MaterializedLayer))
+    return {value.key: value for layer in layers for value in layer.values() if isinstance(value, TaskRef)}
+
+
+def _reached(tasks: Mapping[Hashable, Any], goal: Hashable, is_leaf: Callable[[Hashable], bool]) -> Iterator[Hashable]:
+    """A key and all that it depends on."""
+    seen, stack = {goal}, [goal]
+    while stack:
+        yield (key := stack.pop())
+        if key in tasks and not is_leaf(key):
+            stack += (new := tasks[key].dependencies - seen)
+            seen |= new
+
 
 class _Graph:
     """Culls the graph for each chunk until that has cost as much as building all of it would."""
 
     def __init__(self, array: Any) -> None:
         self.layers = array.dask
+        self.futures = _futures(self.layers)
         self.lock = threading.Lock()
         explicit = sum(len(layer) for layer in self.layers.layers.values() if isinstance(layer, MaterializedLayer))
         size = max(explicit, math.prod(array.numblocks) * len(self.layers.layers))
@@ -61,13 +112,29 @@ class _Graph:
     def __exit__(self, *exception: object) -> None:
         self.tasks = None
 
+    def build(self) -> dict[Hashable, Any]:
+        tasks = convert_legacy_graph(dict(self.layers))
+        users = reverse_dict({key: task.dependencies for key, task in tasks.items()})
+        self.reused = {key for key, keys in users.items() if len(keys) > 1}
+        self.tasks = tasks
+        return tasks
+
+    def is_held(self, key: Hashable) -> bool:
+        return key in self.futures or key in supplied()
+
+    def held(self, key: Hashable, shared: Shared) -> Any:
+        """A value in a cluster's memory. A worker was handed it; the client fetches it."""
+        if key in supplied():
+            return supplied()[key]
+        return shared.cached(("task", key), lambda: gather(lambda future: future.result(), [self.futures[key]])[0])
+
     def compute(self, key: Hashable, shared: Shared) -> Any:
+        if self.is_held(key):
+            return self.held(key, shared)
         with self.lock:
             self.culls_left -= 1
             if self.tasks is None and self.culls_left < 0:
-                self.tasks = convert_legacy_graph(dict(self.layers))
-                users = reverse_dict({key: task.dependencies for key, task in self.tasks.items()})
-                self.reused = {key for key, keys in users.items() if len(keys) > 1}
+                self.build()
         tasks = self.tasks or convert_legacy_graph(dict(self.layers.cull({key})))
         return (
             shared.cached(("task", key), lambda: self._evaluate(tasks, key, shared))
@@ -90,6 +157,8 @@ class _Graph:
                 stack[-1][1][key] = value
                 if tasks is not self.tasks and len(tasks) < 1000:
                     alone[key] = value
+            elif self.is_held(needed):
+                inputs[needed] = self.held(needed, shared)
             elif needed in alone:
                 inputs[needed] = alone[needed]
             elif needed in self.reused and not isinstance(tasks[needed], DataNode):

@@ -1,0 +1,24 @@
+import pytest
+
+distributed = pytest.importorskip("distributed")
+
+
+def local_cluster(**options):
+    """Two worker processes that listen on loopback alone."""
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    return distributed.LocalCluster(
+        n_workers=2, threads_per_worker=1, scheduler_kwargs={"dashboard": False}, **loopback, **options
+    )
+
+
+@pytest.fixture(scope="package")
+def cluster():
+    with local_cluster() as running:
+        yield running
+
+
+@pytest.fixture
+def client(cluster):
+    with distributed.Client(cluster) as active:
+        active.wait_for_workers(2, timeout=120)
+        yield active
