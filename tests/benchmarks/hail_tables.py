@@ -1,0 +1,73 @@
+"""Tables and a MatrixTable against warm Hail: HAIL_PYTHON=... python -m tests.benchmarks.hail_tables [SUITE ...]"""
+
+import json
+import math
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import sciduck_nb
+from tests.benchmarks.hail_peer import run_in_hail
+from tests.benchmarks.harness import DATA, Report, timed
+from tests.conftest import OFFLINE
+
+FOLDER = DATA / "hail"
+SIDE = Path(__file__).with_name("hail_side.py")
+V, G, M = (f"'{FOLDER / name}'" for name in ("variants.ht", "sites.ht", "genotypes.mt"))
+GOALS = {"tables": 2, "genotypes": 2, "lookups": 10, "first": 5}
+
+
+def within(contig, start, end):
+    return f"locus.contig = '{contig}' AND locus.position BETWEEN {start} AND {end}"
+
+
+QUERIES = {
+    "variants: sum of a field": f"SELECT sum(AF) FROM {V}",
+    "variants: filter on three fields": f"SELECT count(rsid) FROM {V} WHERE AF > 0.05 AND alleles[1] = 'A'",
+    "variants: mean by contig": f"SELECT max(af) FROM (SELECT avg(AF) AS af FROM {V} GROUP BY locus.contig)",
+    "sites: one nested field": f"SELECT sum(info.MQ) FROM {G}",
+    "sites: first frequency of passing": f"SELECT sum(freq[1].AF) FROM {G} WHERE len(filters) = 0",
+    "sites: count by consequence": f"SELECT max(n) FROM (SELECT count(*) AS n FROM {G} GROUP BY vep.worst)",
+    "genotypes: mean depth": f"SELECT avg(DP) FROM {M}",
+    "genotypes: alternate alleles": f"SELECT sum(hail_n_alt_alleles(GT)) FROM {M}",
+    "genotypes: hets by sample": f"SELECT max(n) FROM (SELECT count_if(hail_is_het(GT)) AS n FROM {M} GROUP BY s)",
+    "genotypes: depth by variant": f"SELECT max(dp) FROM (SELECT avg(DP) AS dp FROM {M} GROUP BY idx)",
+    "variants: 100 kb": f"SELECT sum(AF) FROM {V} WHERE {within('chr7', 55_000_000, 55_100_000)}",
+    "variants: 100 windows": f"""SELECT sum(AF) FROM {V}
+        JOIN (SELECT 'chr' || (n % 10 + 1) AS chrom, 900000 * n AS low FROM range(100) r(n))
+        ON locus.contig = chrom AND locus.position BETWEEN low + 1 AND low + 20000""",
+    "sites: 100 kb": f"SELECT sum(freq[1].AF) FROM {G} WHERE {within('chr3', 2_000_000, 2_100_000)}",
+    "genotypes: 10 kb": f"SELECT sum(hail_n_alt_alleles(GT)) FROM {M} WHERE {within('chr5', 200_000, 210_000)}",
+}
+
+
+def first_answers():
+    """Seconds from starting Python to the first sum, with numba's cache already written."""
+    script = "import sys, sciduck_nb; print(sciduck_nb.sql(sys.argv[1]).fetchall()[0][0])"
+    command = [sys.executable, "-c", script, QUERIES["variants: sum of a field"]]
+    ours = timed(lambda: float(subprocess.check_output(command)))
+    start = time.perf_counter()
+    answer = float(run_in_hail(SIDE, "first", FOLDER))
+    yield "new process", ours, (time.perf_counter() - start, answer)
+
+
+def warm_answers(suite):
+    with sciduck_nb.connect(**OFFLINE) as con:
+        for name, theirs in json.loads(run_in_hail(SIDE, suite, FOLDER)).items():
+            yield name, timed(lambda: con.sql(QUERIES[name]).fetchall()[0][0]), theirs
+
+
+def main(suites=()):
+    if not (FOLDER / "genotypes.mt" / "_SUCCESS").exists():
+        run_in_hail(SIDE, "make", FOLDER)
+    for suite in suites or GOALS:
+        report = Report(suite, ["sciduck_nb", "Hail"])
+        for name, (ours, answer), (theirs, expected) in first_answers() if suite == "first" else warm_answers(suite):
+            assert math.isclose(answer, expected, rel_tol=1e-9), (name, answer, expected)
+            report.add(name, {"sciduck_nb": ours, "Hail": theirs})
+        report.ratio("sciduck_nb", "Hail", GOALS[suite])
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
