@@ -1,0 +1,184 @@
+"""Reads the arguments that hold rows: requests, and lists of resolved variants."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from sciduck_nb import engine, formats
+from sciduck_nb.errors import Error, SourceError, SqlError, listed
+from sciduck_nb.formats import Call
+from sciduck_nb.formats.ld.pairs import Locus
+from sciduck_nb.formats.ld.requests import Request, parse_locus, preflight
+from sciduck_nb.quoting import quote, quote_text
+from sciduck_nb.storage import Location
+from sciduck_nb.tables import Native
+
+_LOOKS_LIKE_FILE = re.compile(r"[/\\*]|\.(parquet|pq|csv|tsv|txt|gz|zst)$", re.IGNORECASE)
+_NAME_PART = re.compile(r'"((?:[^"]|"")*)"|([^.]+)')
+_ID_COLUMNS = ("variant_ids", "variant_id", "requested_variant_id", "variant")
+_EXPECTED = "locus_id, locus, and either variant_ids (a list for each locus) or variant_id (a row for each variant)"
+
+
+def request_files(call: Call, source: Any) -> list[Location]:
+    """The files that an argument names, or none if it is a table."""
+    if not isinstance(source, str) or not (_LOOKS_LIKE_FILE.search(source) or _is_file(call.access.locate(source))):
+        return []
+    files = [location for _, location in call.access.expand(source)]
+    if len(files) == 1 and files[0].local_path and files[0].is_folder():
+        # As Spark and Hail write Parquet.
+        files = [files[0].child(name) for name in files[0].children() if name.endswith(".parquet")]
+    if not files:
+        raise SourceError(f"Cannot read the requests: no file matches {call.access.locate(source)}.")
+    return files
+
+
+def _is_file(location: Location) -> bool:
+    return location.exists() and not location.is_folder()
+
+
+def read_requests(call: Call, source: Any) -> list[Request]:
+    files = request_files(call, source)
+    if not files:
+        label = f"the table {source}" if isinstance(source, str) else "the data frame"
+        return _checked([(label, _read_table(call, source, "requests"))])
+    return _checked([(str(file), _read_file(call, file)) for file in files])
+
+
+def _read_table(call: Call, source: Any, what: str) -> pa.Table:
+    if isinstance(source, str):
+        name = ".".join(quote(quoted.replace('""', '"') or bare) for quoted, bare in _NAME_PART.findall(source))
+        try:
+            return call.query(f"FROM {name}")
+        except (SqlError, duckdb.Error) as error:
+            reason = str(error).partition("\n\nLINE")[0]
+            raise SourceError(f"Cannot read the {what} {source!r} as a file, table or view. {reason}") from None
+    format = formats.for_object(source)
+    table = format and format.load(format.open_object)(source, what, call.access)
+    if not isinstance(table, Native):
+        raise SqlError(f"{call.name} takes its {what} as a path, a table's name or a data frame, not {source!r:.60}.")
+    helper = engine.helper()
+    handle = helper.mount(table.frame)
+    return helper.arrow(f"FROM {quote(handle.name)}")
+
+
+def _read_file(call: Call, file: Location) -> pa.Table:
+    try:
+        content = file.read()
+        if content[:4] == b"PAR1" or file.name.lower().endswith((".parquet", ".pq")):
+            return pq.ParquetFile(pa.BufferReader(content)).read()
+        if file.local_path:
+            return _read_text(call, file.local_path)
+        with tempfile.TemporaryDirectory() as folder:
+            with open(copy := os.path.join(folder, "requests" + os.path.splitext(file.name)[1]), "wb") as target:
+                target.write(content)
+            return _read_text(call, copy)
+    except (OSError, pa.ArrowException, duckdb.Error, Error) as error:
+        reason = "there is no such file." if isinstance(error, FileNotFoundError) else str(error)
+        raise SourceError(f"Cannot read the requests {file}: {reason.partition('LINE 1:')[0].strip()}") from None
+
+
+def _read_text(call: Call, path: str) -> pa.Table:
+    """Every cell stays text, so that the label 007 is not the number 7."""
+    rows = call.query(f"FROM read_csv({quote_text(glob.escape(path))}, header = true, all_varchar = true)")
+    cells = [pc.utf8_trim_whitespace(column).fill_null("") for column in rows.columns]
+    filled = np.any([pc.not_equal(column, "").to_numpy() for column in cells], axis=0)
+    return pa.table(cells, rows.column_names).filter(filled).replace_schema_metadata({"text": "cells"})
+
+
+def _checked(tables: Sequence[tuple[str, pa.Table]]) -> list[Request]:
+    loci: dict[str, str] = {}
+    ids: dict[str, list[str]] = defaultdict(list)
+    listed_whole: set[str] = set()
+    for label, table in tables:
+        names = [_column(label, table, *choices) for choices in (["locus_id"], ["locus"], _ID_COLUMNS)]
+        is_text = b"text" in (table.schema.metadata or {})
+        may_list = _plain(names[2]) == "variant_ids"
+        for number, row in enumerate(zip(*(table[name].to_pylist() for name in names), strict=True), 1):
+            locus_id, locus, variants = row
+            if None in row or (is_text and not (locus_id and locus)):
+                name = next(name for name, value in zip(names, row, strict=True) if value is None or value == "")
+                raise SourceError(f"Request row {number} of {label} has a NULL {name}. Fill it in, or drop the row.")
+            locus_id, locus = str(locus_id), str(locus)
+            if may_list and isinstance(variants, str) and ("," in variants or variants.startswith("[")):
+                variants = re.split(r"""[\[\],'"]""", variants)
+            whole = isinstance(variants, list)
+            if whole and None in variants:
+                raise SourceError(f"Request row {number} of {label} has a NULL inside {names[2]}. Remove it.")
+            if locus_id in loci and (whole or locus_id in listed_whole or _differ(loci[locus_id], locus)):
+                raise SourceError(
+                    f"The locus_id {locus_id!r:.200} is repeated in {label}: it names {loci[locus_id]:.200}, and "
+                    f"in row {number} {locus:.200}. Give each locus a unique locus_id."
+                )
+            loci[locus_id] = locus
+            ids[locus_id] += map(str, variants if whole else [variants])
+            if whole:
+                listed_whole.add(locus_id)
+    return [preflight(locus_id, locus, ids[locus_id]) for locus_id, locus in loci.items()]
+
+
+def _differ(first: str, second: str) -> bool:
+    return first != second and parse_locus(first) != parse_locus(second)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s.-]+", "_", name.strip().lstrip("#").strip().lower())
+
+
+def _column(label: str, table: pa.Table, *choices: str) -> str:
+    for choice in choices:
+        if found := [name for name in table.column_names if _plain(name) == choice]:
+            if len(found) > 1:
+                raise SourceError(f"The requests in {label} have several {choice} columns: {listed(found)}. Keep one.")
+            return found[0]
+    raise SourceError(
+        f"The requests in {label} have no column {choices[0]}, only: {listed(table.column_names):.500}. "
+        f"They need {_EXPECTED}."
+    )
+
+
+def read_resolved(call: Call, resolved: Any, fields: tuple[str, ...]) -> list[Locus]:
+    """The loci of a list of structs, or of a table, in `locus_id` order."""
+    if resolved is not None and not isinstance(resolved, list | tuple):
+        resolved = _read_table(call, resolved, "resolved variants").to_pylist()
+    grouped: dict[str, list[tuple[int, int]]] = defaultdict(list)
+    for item in resolved or ():
+        if item is None:
+            continue
+        values = item
+        if isinstance(item, dict):
+            by_name = {name.lower(): value for name, value in item.items()}
+            values = [by_name[name] for name in fields if name in by_name]
+        if not isinstance(values, list | tuple) or len(values) != len(fields):
+            raise SqlError(f"{call.name} needs a list of structs with the fields {listed(fields)}, not {item!r:.200}.")
+        *label, idx, order = values
+        if idx is None:
+            continue  # The status row of a variant that did not resolve.
+        if None in label or order not in (1, -1) or not _is_int64(idx):
+            raise SqlError(
+                f"{call.name} cannot use {item!r:.200}. Each field needs a value: "
+                "a whole number for idx, and 1 or -1 for allele_order."
+            )
+        grouped["".join(map(str, label))].append((int(idx), int(order)))
+    return [Locus.of(locus_id, grouped[locus_id]) for locus_id in sorted(grouped)]
+
+
+def _is_int64(value: Any) -> bool:
+    return (
+        not isinstance(value, bool)
+        and isinstance(value, int | float | Decimal)
+        and -(2**63) <= value < 2**63
+        and value % 1 == 0
+    )
