@@ -25,6 +25,10 @@ class Format:
     #: `FROM 'x.suffix'` calls `open_path(path, access)`.
     suffixes: tuple[str, ...] = ()
     open_path: str = ""
+    #: Optional, in place of `open_path` when the path is written in the query itself.
+    scan_path: str = ""
+    #: Optional `recognises(path, access) -> bool`, asked about a registered path that no suffix explains.
+    recognises: str = ""
     #: Optional `claims(path, access) -> bool`, for a path with a listed suffix that may belong to another format.
     claims: str = ""
     #: An instance of one of these, such as "xarray.Dataset", goes to `open_object(value, name, access)`.
@@ -93,14 +97,16 @@ def for_object(value: Any) -> Format | None:
     return None
 
 
-def open_path(path: str, access: Access) -> Table | Collection:
-    format = for_path(path, access)
+def open_path(path: str, access: Access, in_query: bool = False) -> Table | Collection:
     label = str(access.locate(path))
+    with opening(label):
+        recognising = (f for f in known() if f.recognises and f.load(f.recognises)(path, access))
+        format = for_path(path, access) or next(recognising, None)
     if format is None:
         suffixes = listed((suffix for format in known() for suffix in format.suffixes), 40)
         raise SourceError(f"Cannot tell the format of {label}. Use a table function, or a name ending in: {suffixes}.")
     with opening(label):
-        return format.load(format.open_path)(path, access)
+        return format.load((in_query and format.scan_path) or format.open_path)(path, access)
 
 
 def table_function(name: str) -> Callable[[Call], Table | Collection] | None:

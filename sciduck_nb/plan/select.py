@@ -24,15 +24,15 @@ MOST_TOP_ROWS = 100_000
 
 
 def select(frame: Frame) -> None:
-    selection = Selection.everything(frame.table.sizes)
+    selection = Selection.of(frame.table)
     by_dims: dict[tuple[str, ...], list[Condition]] = defaultdict(list)
     for condition in frame.conditions:
         if condition.lowered is None or not condition.required or condition.others:
             continue
         dims = frame.label_dims(condition.lowered)
-        if dims is None:
+        if dims is None or all(map(_is_position, frame.fields(condition.lowered))):
             selection = _compare(frame, condition, selection)
-        elif dims and not frame.is_tiny:
+        if dims and not condition.applied and not frame.is_tiny:
             by_dims[tuple(dims)].append(condition)
     for group in sorted(by_dims, key=len):
         selection = _evaluate(frame, group, by_dims[group], selection)
@@ -47,12 +47,12 @@ def _compare(frame: Frame, condition: Condition, selection: Selection) -> Select
         condition.applied = True
         return selection.within(field.dims[0], listed)
     for comparison in comparisons_in(frame, lowered):
-        condition.applied = True
         field = frame.table.by_name[fold_case(comparison.column)]
         span = positions_passing(comparison, field.array.shape[0]) if _is_position(field) else None
+        condition.applied = span is not None or not field.is_label
         if span is not None:
             selection = selection.within(field.dims[0], span)
-        else:
+        elif condition.applied:
             selection = replace(selection, comparisons=(*selection.comparisons, comparison))
     return selection
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sciduck_nb.scan.selection import Cells, Positions, Selection, as_array, compact
+from sciduck_nb.scan.selection import Cells, Positions, Selection, as_array, compact, distinct
 from sciduck_nb.tables import Field, Grid
 
 #: Tiny chunks are read together up to this many cells, to spread the cost of a task.
@@ -20,6 +20,26 @@ SMALLEST_CELLS = 1 << 14
 
 #: The selected positions along each dimension of the grid.
 Block = dict[str, Positions]
+
+
+class PointBlock(dict[str, Positions]):
+    """A block of which only some cells are wanted."""
+
+    def __init__(self, block: Block, points: Cells) -> None:
+        super().__init__(block)
+        self.points = points
+
+    def wanted(self) -> np.ndarray:
+        """Which cells those are, flattened."""
+        inside = np.ones(len(self.points.positions[0]), dtype=bool)
+        places = {}
+        for dim, along in zip(self.points.dims, self.points.positions, strict=True):
+            own = as_array(self[dim])
+            inside &= (own[0] <= along) & (along <= own[-1])
+            places[dim] = along - own[0] if isinstance(self[dim], range) else own.searchsorted(along)
+        mask = np.zeros([len(span) for span in self.values()], dtype=bool)
+        mask[tuple(places[dim][inside] if dim in places else slice(None) for dim in self)] = True
+        return mask.reshape(-1)
 
 
 @dataclass
@@ -52,6 +72,8 @@ class Layout:
     def __init__(self, grid: Grid, selection: Selection, fields: Sequence[Field]) -> None:
         self.grid, self.selection = grid, selection
         self.streamed = [field for field in fields if not field.is_label]
+        #: The wanted points in each span that also holds many other cells.
+        self._points: dict[int, Cells] = {}
         edges = self._merged_edges()
         #: Fields whose chunks serve more than one block, and so are worth keeping once decoded.
         self.reused = frozenset(field.name for field in self._chunked() if self._straddles(field, edges))
@@ -68,7 +90,9 @@ class Layout:
         dims = [dim for axis in self.axes for dim in axis.dims]
         for spans in itertools.product(*(axis.spans for axis in self.axes)):
             by_dim = dict(zip(dims, itertools.chain.from_iterable(spans), strict=True))
-            yield from _slices({dim: by_dim[dim] for dim in self.grid.dims})
+            blocks = _slices({dim: by_dim[dim] for dim in self.grid.dims})
+            points = next(filter(None, (self._points.get(id(span)) for span in spans)), None)
+            yield from blocks if points is None else (PointBlock(block, points) for block in blocks)
 
     def order_by(self, rank: Callable[[str, Positions], int], slowest: Callable[[str], bool]) -> None:
         """Visit blocks of equal rank together."""
@@ -86,8 +110,9 @@ class Layout:
         return sum(math.prod(field.array.shape) * field.array.dtype.itemsize for field in self.streamed)
 
     def task_bytes(self) -> int:
-        chunks = [math.prod(map(_longest, f.array.edges or ())) * f.array.dtype.itemsize for f in self._chunked()]
-        return max(8 << 20, 2 * sum(chunks))
+        arrays = [field.array for field in self._chunked()]
+        chunks = [math.prod(map(_longest, a.edges or ())) * a.dtype.itemsize * a.weight for a in arrays]
+        return max((1 if self.remote else 8) << 20, 2 * sum(chunks))
 
     @property
     def remote(self) -> bool:
@@ -123,6 +148,7 @@ class Layout:
         edges, selection = self._chunk_edges(), self.selection
         inner = max((math.prod(field.array.shape[len(field.dims) :]) for field in self.streamed), default=1)
         cells = math.prod(map(_longest, edges.values())) * max(inner, 1)
+        cells *= max((field.array.weight for field in self.streamed), default=1)
         # Each remote chunk is its own task, so that their waits overlap.
         target = SMALLEST_CELLS if selection.limited or (self.remote and edges) else TARGET_CELLS
         for dim in reversed(self.grid.dims):
@@ -144,15 +170,23 @@ class Layout:
     def _point_axis(self, cells: Cells, edges: dict[str, np.ndarray]) -> Axis:
         wanted = np.ones(len(cells.positions[0]), dtype=bool)
         for dim, along in zip(cells.dims, cells.positions, strict=True):
-            wanted &= np.isin(along, as_array(self.selection.positions[dim]))
+            span = self.selection.positions[dim]
+            wanted &= (span.start <= along) & (along < span.stop) if isinstance(span, range) else np.isin(along, span)
         points = [along[wanted] for along in cells.positions]
         if not wanted.any():
             return Axis(cells.dims, [])
         numbers = [edges[dim].searchsorted(along, "right") for dim, along in zip(cells.dims, points, strict=True)]
         block_of = np.ravel_multi_index(numbers, [len(edges[dim]) + 1 for dim in cells.dims])
-        order = np.argsort(block_of, kind="stable")
+        # Few distinct small numbers sort by radix.
+        order = np.argsort(block_of.astype(np.min_scalar_type(block_of.max())), kind="stable")
         groups = np.split(order, np.flatnonzero(np.diff(block_of[order])) + 1)
-        return Axis(cells.dims, [tuple(compact(np.unique(along[group])) for along in points) for group in groups])
+        spans = []
+        for group in groups:
+            inside = Cells(cells.dims, tuple(along[group] for along in points))
+            spans.append(span := tuple(map(distinct, inside.positions)))
+            if 2 * len(group) < math.prod(map(len, span)):
+                self._points[id(span)] = inside
+        return Axis(cells.dims, spans)
 
 
 def _longest(edges: np.ndarray) -> int:

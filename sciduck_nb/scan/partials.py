@@ -11,11 +11,11 @@ from typing import Any
 import duckdb
 import numpy as np
 import pyarrow as pa
-from dask.system import CPU_COUNT
 
 from sciduck_nb import engine
 from sciduck_nb.errors import SqlError
 from sciduck_nb.scan.blocks import Block, Layout, cell_count
+from sciduck_nb.scan.executor import parallel_tasks
 from sciduck_nb.scan.reading import BlockReader
 from sciduck_nb.scan.rows import field_named, work_on
 from sciduck_nb.scan.selection import Positions, Selection, as_array, compact, key_of
@@ -115,8 +115,10 @@ def partial_work(grid: Grid, selection: Selection, reduction: Reduction) -> Work
     layout.order_by(
         lambda dim, span: int(classes[dim].of(span[:1])[0]), lambda dim: classes[dim].of_position is not None
     )
-    budget = 0 if layout.remote else min(MOST_TASK_CELLS, selection.count // (2 * CPU_COUNT))
-    return work_on(layout, (partial(folder.fold, *group) for group in _groups(layout, classes, budget)))
+    budget = min(MOST_TASK_CELLS, selection.count // (parallel_tasks(layout.remote) * (1 if layout.remote else 2)))
+    work = work_on(layout, (partial(folder.fold, *group) for group in _groups(layout, classes, budget)))
+    states = min(MOST_STATES, budget, math.prod(len(along.representatives) for along in classes.values()))
+    return replace(work, task_bytes=max(work.task_bytes, min(64 << 20, states * 8 * len(folder.schema))))
 
 
 def _groups(

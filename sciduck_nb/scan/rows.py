@@ -8,10 +8,10 @@ from functools import partial, singledispatch
 import numpy as np
 import pyarrow as pa
 
-from sciduck_nb.scan.blocks import Block, Layout
+from sciduck_nb.scan.blocks import Block, Layout, PointBlock
 from sciduck_nb.scan.reading import BlockReader, loaded
 from sciduck_nb.scan.selection import Selection
-from sciduck_nb.tables import Field, Grid, Piece, Shared, Task, Work, blank_rows, fold_case
+from sciduck_nb.tables import Field, Grid, MemoryArray, Piece, PositionArray, Shared, Task, Work, blank_rows, fold_case
 
 
 @singledispatch
@@ -31,7 +31,7 @@ def work_on(layout: Layout, tasks: Iterable[Task]) -> Work:
         layout.bytes_total(),
         layout.remote,
         layout.task_bytes(),
-        local_only=not layout.streamed,
+        local_only=all(isinstance(field.array, MemoryArray | PositionArray) for field in layout.streamed),
     )
 
 
@@ -58,6 +58,8 @@ class RowMaker:
         piece = Piece()
         reader = BlockReader(block, shared, piece, self.reused)
         passed = reader.passing(self.comparisons)
+        if isinstance(block, PointBlock):
+            passed = block.wanted() if passed is None else passed & block.wanted()
         rows = None if passed is None or passed.all() else np.flatnonzero(passed)
         if rows is None or len(rows):
             rows = self._contenders(reader, rows)

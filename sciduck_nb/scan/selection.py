@@ -9,6 +9,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
+
+from sciduck_nb.tables import Grid
 
 #: Increasing positions along one dimension. A run of neighbours is always a range.
 Positions = range | np.ndarray
@@ -19,6 +22,10 @@ def compact(positions: np.ndarray) -> Positions:
         return range(0)
     first, last = int(positions[0]), int(positions[-1])
     return range(first, last + 1) if last - first + 1 == len(positions) else positions
+
+
+def distinct(positions: np.ndarray) -> Positions:
+    return compact(np.sort(pd.unique(positions)))
 
 
 def as_array(positions: Positions) -> np.ndarray:
@@ -106,6 +113,14 @@ class Selection:
     def everything(cls, sizes: Mapping[str, int]) -> Selection:
         return cls({dim: range(size) for dim, size in sizes.items()})
 
+    @classmethod
+    def of(cls, grid: Grid) -> Selection:
+        """All the rows of a grid."""
+        selection = cls.everything(grid.sizes)
+        for dim, positions in grid.within.items():
+            selection = selection.within(dim, compact(positions))
+        return selection
+
     @property
     def count(self) -> int:
         return math.prod(len(positions) for positions in self.positions.values())
@@ -116,7 +131,7 @@ class Selection:
     def among(self, cells: Cells) -> Selection:
         narrowed = self
         for dim, positions in zip(cells.dims, cells.positions, strict=True):
-            narrowed = narrowed.within(dim, compact(np.unique(positions)))
+            narrowed = narrowed.within(dim, distinct(positions))
         if len(cells.dims) > 1 and (self.cells is None or len(cells.dims) > len(self.cells.dims)):
             return replace(narrowed, cells=cells)
         return narrowed

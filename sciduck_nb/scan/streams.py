@@ -52,7 +52,7 @@ class Scan:
         if isinstance(self.table, Records):
             return self.table.work(columns)
         assert isinstance(self.table, Grid)
-        selection = selection or self.selection or Selection.everything(self.table.sizes)
+        selection = selection or self.selection or Selection.of(self.table)
         if self.reduction is not None:
             return partial_work(self.table, selection, self.reduction)
         return row_work(self.table, selection, columns)
@@ -107,7 +107,7 @@ class TableStream(engine.Stream):
         grid, reduction = self.scan.table, self.scan.reduction
         if not predicates or not isinstance(grid, Grid):
             return None
-        selection = self.scan.selection or Selection.everything(grid.sizes)
+        selection = self.scan.selection or Selection.of(grid)
         helper = engine.helper()
         for predicate in predicates:
             dim = self._dimension(predicate)

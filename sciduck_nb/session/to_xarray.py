@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,8 @@ def to_dataset(rows: pa.Table, outputs: Outputs, dims: str | Sequence[str] | Non
     origins = {name: outputs.get(fold_case(name), Origin()) for name in names}
     dims = _dimensions(dims, origins)
     columns = {name: rows[name].combine_chunks() for name in names}
-    axes = {dim: _axis(columns[dim], origins[dim]) for dim in dims}
+    with ThreadPoolExecutor() as pool:
+        axes = dict(zip(dims, pool.map(lambda dim: _axis(columns[dim], origins[dim]), dims), strict=True))
     shape = tuple(len(labels) for labels, _ in axes.values())
     cells = math.prod(shape)
     if cells > max(ALWAYS_DENSE_CELLS, MOST_CELLS_PER_ROW * len(rows)):
@@ -103,10 +105,12 @@ def _axis(column: pa.Array, origin: Origin) -> tuple[pa.Array, np.ndarray]:
     keys = _flat_key(column)
     encoded = pc.dictionary_encode(keys, null_encoding="encode")
     codes = encoded.indices.to_numpy()
-    example = np.empty(len(encoded.dictionary), np.int64)
-    example[codes] = np.arange(len(codes))
-    labels = column.take(example)
-    sort_key = labels if ranks is None else ranks.take(example)
+    labels = sort_key = encoded.dictionary
+    if keys is not column or ranks is not None:
+        example = np.empty(len(labels), np.int64)
+        example[codes] = np.arange(len(codes))
+        labels = column.take(example)
+        sort_key = labels if ranks is None else ranks.take(example)
     field = _field(origin)
     if field and field.is_label and len(field.dims) == 1 and ranks is None and isinstance(origin.table, Grid):
         grid = origin.table
@@ -116,7 +120,7 @@ def _axis(column: pa.Array, origin: Origin) -> tuple[pa.Array, np.ndarray]:
             sort_key = sort_key if in_source.null_count else in_source
     parts = pa.Table.from_struct_array(sort_key) if pa.types.is_struct(sort_key.type) else pa.table({"key": sort_key})
     order = pc.sort_indices(parts, [(name, "ascending") for name in parts.column_names]).to_numpy()
-    return labels.take(order), np.argsort(order)[codes]
+    return labels.take(order), np.argsort(order).astype(np.int32).take(codes)
 
 
 def _flat_key(column: pa.Array) -> pa.Array:

@@ -205,9 +205,9 @@ class Resolver:
             return given
         if not (path := value.get("column_names") or [given])[0]:
             raise SqlError("Expected a table here: a name, a path or a subquery.")
-        if fold_case(path[0]) not in level.visible and (opener := self.sources.opener(path)):
-            if isinstance(source := _member(opener(), path), Grid | Collection):
-                return source
+        opener = None if fold_case(path[0]) in level.visible else self.sources.opener(path)
+        if opener and isinstance(source := _member(opener(), path), Grid | Collection):
+            return source
         self.query(node := tree.parse("FROM " + ".".join(map(quote, path))), level)
         return self.prober.arrow(node, level.ctes)
 

@@ -45,16 +45,13 @@ class Sources:
         elif (key := self._variable(name)) is not None:
             value = names.namespace[key]
         elif formats.for_path(name, access):
-            key = value = name
+            return self._once(name, lambda: formats.open_path(name, access, in_query=True))
         else:
             return None
+        return self._once(name, lambda: open_source(value, str(key), access))
 
-        def open_once() -> Source:
-            if name not in self._opened:
-                self._opened[name] = open_source(value, str(key), access)
-            return self._opened[name]
-
-        return open_once
+    def _once(self, name: str, open: Callable[[], Source]) -> Callable[[], Source]:
+        return lambda: self._opened[name] if name in self._opened else self._opened.setdefault(name, open())
 
     def _variable(self, name: str) -> str | None:
         key = matching_key(self.names.namespace, name)

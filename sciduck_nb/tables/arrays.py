@@ -34,6 +34,8 @@ class ChunkedArray(ABC):
     reads_part = False
     #: True when a read mostly waits on a network.
     remote = False
+    #: About how many stored cells are decoded for each cell given.
+    weight = 1
 
     @abstractmethod
     def read(self, region: Region, shared: Shared) -> np.ndarray:

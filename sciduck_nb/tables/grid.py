@@ -16,6 +16,7 @@ from sciduck_nb.tables.table import Column, Table
 
 #: Coordinates with more cells than this are never loaded whole; they are read by chunk, like variables.
 LONGEST_COORDINATE = 20_000_000
+LONGEST_POSITIONS = 4_000_000
 
 
 class Codec:
@@ -64,7 +65,8 @@ class Field(Column):
 
     @property
     def is_label(self) -> bool:
-        return self.role != "variable" and math.prod(self.array.shape) <= LONGEST_COORDINATE
+        longest = LONGEST_POSITIONS if isinstance(self.array, PositionArray) else LONGEST_COORDINATE
+        return self.role != "variable" and math.prod(self.array.shape) <= longest
 
     def to_arrow(self, values: np.ndarray) -> pa.Array:
         return self.codec.to_arrow(values) if self.codec else to_arrow(values, self.type, self.nan_is_null)
@@ -87,3 +89,5 @@ class Grid(Table):
         self.sizes = dict(sizes)
         self.dims = tuple(sizes)
         self.attrs = attrs or {}
+        #: For some dimensions, the only positions that have rows, increasing.
+        self.within: Mapping[str, np.ndarray] = {}

@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -57,16 +56,19 @@ class Where(ABC):
         """Which candidates pass the conditions that involve their columns alone."""
 
     @abstractmethod
-    def bounds(self, path: Path) -> tuple[Any, Any]:
-        """Inclusive limits on a value. None is an open end."""
+    def tests(self, column: str) -> bool:
+        """Whether any condition involves the column, so that `keep` is worth asking."""
 
     @abstractmethod
-    def values(self, *paths: Path) -> pa.Table | None:
-        """The distinct combinations these can take, one column for each, or None if they are not limited to a list."""
+    def boxes(self, *paths: Path) -> pa.Table | None:
+        """Rows of inclusive limits, a low and a high column for each path, that hold every row needed. NULL is open."""
 
     @abstractmethod
     def fields_used(self, column: str) -> set[Path] | None:
-        """The paths under a struct column that the query can see, or None for all of it."""
+        """The paths under a column that the query can see, or None for all.
+
+        They pass through lists, and one that ends in "" needs only presence and length.
+        """
 
 
 class Records(Table, ABC):
