@@ -12,10 +12,10 @@ import pyarrow as pa
 
 from sciduck_nb.plan.frame import Frame
 from sciduck_nb.plan.view import plain_column
-from sciduck_nb.scan.selection import Comparison, Positions, compact
+from sciduck_nb.scan.selection import Comparison, Positions, distinct
 from sciduck_nb.sql import tree
 from sciduck_nb.sql.tree import Node
-from sciduck_nb.tables import Field, fold_case
+from sciduck_nb.tables import Field, PositionArray, fold_case
 from sciduck_nb.tables.arrow import is_number, numpy_dtype
 
 _OPERATORS = {
@@ -114,9 +114,22 @@ def positions_passing(comparison: Comparison, size: int) -> Positions | None:
     return range(*spans[comparison.operator]) if comparison.operator in spans else None
 
 
-def positions_listed(lowered: Node, size: int) -> Positions | None:
-    """For `position IN (1, 2, ...)`."""
-    numbers = [tree.integer_of(item) for item in lowered["children"][1:]]
-    if None in numbers:
+def positions_listed(frame: Frame, lowered: Node) -> tuple[str, Positions] | None:
+    """For `position IN (...)` with whole numbers or a subquery: the dimension and the positions."""
+    is_subquery = lowered.get("subquery_type") == "ANY" and lowered["comparison_type"] == "COMPARE_EQUAL"
+    if not is_subquery and lowered["type"] != "COMPARE_IN":
         return None
-    return compact(np.array(sorted({n for n in numbers if n is not None and 0 <= n < size}), dtype=np.int64))
+    field = stored_plainly(frame, lowered["child"] if is_subquery else lowered["children"][0])
+    if field is None or not isinstance(field.array, PositionArray):
+        return None
+    if is_subquery:
+        frame.context.run_once(lowered)
+        rows = frame.context.attempt(frame.context.prober.arrow, lowered["subquery"]["node"])
+        if rows is None or not pa.types.is_integer(rows.column(0).type):
+            return None
+        numbers = rows.column(0).drop_null().to_numpy()
+    elif None in (written := [tree.integer_of(item) for item in lowered["children"][1:]]):
+        return None
+    else:
+        numbers = np.array(written)
+    return field.dims[0], distinct(numbers[(numbers >= 0) & (numbers < field.array.shape[0])].astype(np.int64))

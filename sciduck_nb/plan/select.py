@@ -42,10 +42,9 @@ def select(frame: Frame) -> None:
 def _compare(frame: Frame, condition: Condition, selection: Selection) -> Selection:
     lowered = condition.lowered
     assert lowered is not None
-    field = stored_plainly(frame, lowered["children"][0]) if lowered["type"] == "COMPARE_IN" else None
-    if field and _is_position(field) and (listed := positions_listed(lowered, field.array.shape[0])) is not None:
+    if listed := positions_listed(frame, lowered):
         condition.applied = True
-        return selection.within(field.dims[0], listed)
+        return selection.within(*listed)
     for comparison in comparisons_in(frame, lowered):
         field = frame.table.by_name[fold_case(comparison.column)]
         span = positions_passing(comparison, field.array.shape[0]) if _is_position(field) else None

@@ -10,7 +10,7 @@ from sciduck_nb import formats
 from sciduck_nb.errors import LimitError, SourceError, SqlError
 from sciduck_nb.quoting import quote
 from sciduck_nb.scan.streams import Scan
-from sciduck_nb.sql import calls, rewrites, tree
+from sciduck_nb.sql import calls, long_lists, rewrites, tree
 from sciduck_nb.sql.context import Catalog, Inlinable, Inputs, Names
 from sciduck_nb.sql.definitions import MARKER, Definition, View
 from sciduck_nb.sql.render import Ctes, Prober
@@ -94,6 +94,7 @@ class Resolver:
         for expression in tree.children(holder):
             if expression.pop("resolved", False):
                 continue
+            long_lists.shorten(expression, scope, self.names)
             self._expressions(expression, scope, level)
             if expression["class"] == "PARAMETER":
                 expression["identifier"] = self.names.param(expression["identifier"])

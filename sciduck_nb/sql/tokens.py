@@ -58,6 +58,8 @@ def tokenize(sql: str) -> list[Token]:
 
 
 def split_statements(sql: str) -> list[str]:
+    if ";" not in sql and "--" not in sql and "/*" not in sql:
+        return [sql.strip()] if sql.strip() else []
     statements, run = [], list[Token]()
     for token in [*tokenize(sql), None]:
         if token is not None and token.text != ";":

@@ -136,6 +136,8 @@ def parts(holder: Any) -> Iterator[Node]:
     """An expression, or the expressions of a clause, and all those within. Nested queries are left out."""
     if isinstance(holder, dict) and "class" in holder:
         yield holder
+        if holder["class"] in ("CONSTANT", "COLUMN_REF"):
+            return
     for child in children(holder):
         yield from parts(child)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import sciduck_nb
-from sciduck_nb.plan import joins
+from sciduck_nb.plan import frame, joins
 from sciduck_nb.scan import blocks
 from tests.conftest import OFFLINE
 from tests.core import generated
@@ -22,6 +22,7 @@ def case(seed, monkeypatch):
     monkeypatch.setattr(blocks, "TARGET_CELLS", int(rng.choice([40, 400, 1 << 20])))
     monkeypatch.setattr(blocks, "MOST_CELLS", 2 * blocks.TARGET_CELLS)
     monkeypatch.setattr(joins, "FEWEST_CELLS", 0)
+    monkeypatch.setattr(frame, "TINY_CELLS", int(rng.choice([0, 10**6])))
     dataset, chunked = generated.grid(rng)
     small = generated.small_tables(rng)
     return rng, {"ds": chunked, **small}, native(ds=dataset, **small)

@@ -1,6 +1,8 @@
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 from tests.core.counting import recorded
 from tests.oracle import assert_same, native
@@ -89,3 +91,27 @@ def test_a_grid_is_never_the_build_side(con, weather):
     query = "EXPLAIN (FORMAT json) SELECT air, name FROM corners JOIN ds ON corners.lon = ds.air"
     plan = con.sql(query, tables={"ds": big, "corners": CORNERS}).fetchall()[0][1]
     assert plan.index("115200") < plan.rindex('"2"')
+
+
+@pytest.mark.parametrize("negated", ["", "NOT"])
+def test_long_lists(con, negated):
+    ds = xr.Dataset(
+        {"v": ("i", np.arange(40_000.0))}, {"name": ("i", np.arange(40_000).astype(str)), "n": ("i", np.arange(40_000))}
+    )
+    reference, wanted = native(ds=ds), list(range(-6, 900, 3))
+    for column, values in (("i", wanted), ("n", wanted), ("name", list(map(str, wanted)))):
+        query = f"SELECT sum(v) FROM ds WHERE {column} {negated} IN {tuple(values)}"
+        assert_same(con.sql(query, tables={"ds": ds}), reference, query)
+        bound = con.sql(f"SELECT sum(v) FROM ds WHERE {column} {negated} IN $values", {"values": values}, {"ds": ds})
+        assert_same(bound, reference, query)
+
+
+def test_a_dimension_too_long_to_list_still_prunes(con):
+    line = xr.DataArray(da.arange(10**11, chunks=10**6), dims="i", name="v")
+    for test in (
+        "i BETWEEN 5e10 AND 5e10 + 1",
+        "i IN (50000000000, 50000000001)",
+        "i IN (FROM range(50000000000, 50000000002))",
+    ):
+        result = con.sql(f"SELECT sum(v) FROM ds WHERE {test}", tables={"ds": line})
+        assert (result.fetchall(), result.stats.chunks_read) == ([(10**11 + 1,)], 1)

@@ -1,0 +1,254 @@
+"""Places a stream of rows in CF-encoded arrays. Rows and large arrays wait on disk, so memory follows the batch."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xarray as xr
+
+from sciduck_nb.errors import OutputError, ResultShapeError, listed
+from sciduck_nb.formats.calendars import dates
+from sciduck_nb.session import to_xarray
+from sciduck_nb.sql.scope import Origin, Outputs
+from sciduck_nb.tables import fold_case
+
+MOST_BYTES_IN_MEMORY = 16 << 20
+_TIME_UNITS = {"ns": "nanoseconds", "us": "microseconds", "ms": "milliseconds", "s": "seconds"}
+#: Each unit with how many of it make the next.
+_COARSER = {
+    "nanoseconds": (1000, "microseconds"), "microseconds": (1000, "milliseconds"), "milliseconds": (1000, "seconds"),
+    "seconds": (60, "minutes"), "minutes": (60, "hours"), "hours": (24, "days"),
+}  # fmt: skip
+
+
+def encoded(name: str, column: pa.Array) -> tuple[pa.Array, dict[str, str]]:
+    """A column as numbers or text, with the attributes that say how to decode it."""
+    type = column.type
+    if calendar := dates.calendar_of(type):
+        return column.flatten()[0], {"units": dates.UNITS, "calendar": calendar}
+    if pa.types.is_dictionary(type):
+        return encoded(name, column.dictionary_decode())
+    if pa.types.is_date(type):
+        return encoded(name, column.cast(pa.timestamp("s")))
+    if pa.types.is_timestamp(type):
+        units = f"{_TIME_UNITS[type.unit]} since 1970-01-01"
+        return column.cast(pa.int64()), {"units": units, "calendar": "proleptic_gregorian"}
+    if pa.types.is_interval(type):
+        durations = pa.array(to_xarray._values(column, Origin()), from_pandas=True)
+        return durations.cast(pa.int64()), {"units": "microseconds", "dtype": "timedelta64[us]"}
+    if pa.types.is_decimal(type):
+        try:
+            return column.cast(pa.float64() if type.scale else pa.int64()), {}
+        except pa.ArrowInvalid:
+            raise OutputError(f"{name} holds integers of more than 64 bits. Cast it to DOUBLE or VARCHAR.") from None
+    plain = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, _is_text, _is_complex)
+    if not any(test(type) for test in plain):
+        raise OutputError(f"Zarr cannot hold {name}, of type {type}. Cast it to VARCHAR, unnest it or leave it out.")
+    return column, {}
+
+
+def _is_text(type: pa.DataType) -> bool:
+    return type in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def _is_complex(type: pa.DataType) -> bool:
+    return pa.types.is_struct(type) and [part.name for part in type] == ["real", "imag"]
+
+
+@dataclass
+class _Variable:
+    """What the rows have shown of one column, which decides how it is stored."""
+
+    name: str
+    type: pa.DataType
+    attrs: dict[str, Any]
+    has_nulls: bool = False
+    extremes: set[int] = field(default_factory=set)
+
+    def see(self, column: pa.Array) -> None:
+        self.has_nulls |= column.null_count > 0
+        if pa.types.is_integer(self.type) and column.null_count < len(column):
+            self.extremes.update(pc.min_max(column).as_py().values())
+
+    def storage(self, has_gaps: bool) -> tuple[np.dtype, Any]:
+        """The dtype, and the value that stands for NULL if one is needed."""
+        if _is_text(self.type):
+            return np.dtype(object), ""
+        if _is_complex(self.type):
+            return np.dtype("c8" if self.type[0].type == pa.float32() else "c16"), complex(np.nan, np.nan)
+        dtype = np.dtype(self.type.to_pandas_dtype())
+        if dtype.kind == "f":
+            return dtype, np.nan
+        if not (self.has_nulls or has_gaps):
+            return dtype, None
+        if dtype.kind == "b":
+            return np.dtype("i1"), -1
+        limits = np.iinfo(dtype)
+        # A Zarr v2 fill value of zero is data.
+        if unused := [value for value in (limits.min, limits.max) if value and value not in self.extremes]:
+            return dtype, unused[0]
+        if dtype.itemsize == 8:
+            raise OutputError(f"{self.name} leaves no integer to stand for NULL. Cast it to DOUBLE, or use coalesce.")
+        return np.dtype(f"i{dtype.itemsize * 2}"), np.iinfo(f"i{dtype.itemsize * 2}").min
+
+    def values(self, column: pa.Array, dtype: np.dtype, fill: Any) -> np.ndarray:
+        if dtype.kind == "c":
+            return to_xarray._values(column, Origin())
+        column = column.cast(pa.string() if dtype.hasobject else pa.from_numpy_dtype(dtype))
+        return (column.fill_null(fill) if column.null_count else column).to_numpy(zero_copy_only=False)
+
+    def described(self, dims: Sequence[str], values: np.ndarray, fill: Any) -> xr.Variable:
+        attrs = dict(self.attrs)
+        if fill is not None and values.dtype.kind in "iu":
+            attrs["_FillValue"] = values.dtype.type(fill)
+        elif values.nbytes <= MOST_BYTES_IN_MEMORY and "calendar" in attrs:
+            # The coarsest exact unit is what other tools read best.
+            unit, since = attrs["units"].split(" ", 1)
+            while unit in _COARSER and not (values % _COARSER[unit][0]).any():
+                values, unit = values // _COARSER[unit][0], _COARSER[unit][1]
+            attrs["units"] = f"{unit} {since}"
+        return xr.Variable(dims, values, attrs)
+
+
+class Gridder:
+    """Dimensions, axis order and attributes are those of `to_xarray`."""
+
+    def __init__(self, names: Sequence[str], outputs: Outputs, dims: str | Sequence[str] | None) -> None:
+        if len(set(map(fold_case, names))) < len(names):
+            raise ResultShapeError(f"Column names repeat: {listed(names)}. Give each its own with AS.")
+        self.origins = {name: outputs.get(fold_case(name), Origin()) for name in names}
+        self.dims = to_xarray._dimensions(dims, self.origins)
+        self.row_count = 0
+
+    def dataset(self, reader: pa.RecordBatchReader, folder: str) -> xr.Dataset:
+        """Its arrays may be files in `folder`."""
+        self.folder = folder
+        empty = {name: pa.array([], column.type) for name, column in zip(self.origins, reader.schema, strict=True)}
+        variables = {name: self._variable(name, column) for name, column in empty.items()}
+        labels = {dim: [empty[dim]] for dim in self.dims}
+        self._spool(reader, variables, labels)
+        axes = {dim: to_xarray._axis(pa.concat_arrays(labels[dim]), self.origins[dim]) for dim in self.dims}
+        sizes = {dim: len(axes[dim][0]) for dim in self.dims}
+        cells = math.prod(sizes.values())
+        if cells > max(to_xarray.ALWAYS_DENSE_CELLS, to_xarray.MOST_CELLS_PER_ROW * self.row_count):
+            raise ResultShapeError(
+                f"{self.row_count:,} rows would fill a grid of {cells:,} cells ({listed(self.dims)}). "
+                "Use to_parquet(), or number the rows with row_number() OVER () AS point and pass dims=['point']."
+            )
+
+        placed = {}
+        for name in (name for name in variables if name not in self.dims):
+            own = to_xarray._coordinate_dims(self.origins[name], self.origins, self.dims)
+            along = tuple(self.dims) if own is None else own
+            dtype, fill = variables[name].storage(has_gaps=self.row_count < cells and len(along) != 1)
+            array = self._array(str(len(placed)), math.prod(sizes[dim] for dim in along), dtype)
+            if fill is not None and self.row_count < cells:
+                array[...] = fill
+            placed[name] = along, array, fill, own is not None
+        filled = self._array("filled", cells, np.dtype(np.uint32))
+        for batch, positions in self._replay(labels, axes):
+            places = {tuple(self.dims): _places(positions, sizes, self.dims, len(batch))}
+            self._check_unique(filled, places[tuple(self.dims)], positions, axes)
+            for name, (along, array, fill, _) in placed.items():
+                if along not in places:
+                    places[along] = _places(positions, sizes, along, len(batch))
+                array[places[along]] = variables[name].values(batch[name], array.dtype, fill)
+
+        coords, data = {}, {}
+        for dim in self.dims:
+            column = encoded(dim, axes[dim][0])[0]
+            variables[dim].see(column)
+            dtype, fill = variables[dim].storage(has_gaps=False)
+            coords[dim] = variables[dim].described([dim], variables[dim].values(column, dtype, fill), fill)
+        for name, (along, array, fill, is_coordinate) in placed.items():
+            shaped = array.reshape([sizes[dim] for dim in along])
+            (coords if is_coordinate else data)[name] = variables[name].described(along, shaped, fill)
+        return xr.Dataset(data, coords)
+
+    def _variable(self, name: str, empty: pa.Array) -> _Variable:
+        column, decoding = encoded(name, empty)
+        attrs = json.loads(json.dumps(to_xarray._attrs(self.origins[name]), default=_jsonable))
+        stale = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
+        return _Variable(name, column.type, {**{k: v for k, v in attrs.items() if k not in stale}, **decoding})
+
+    def _spool(
+        self, reader: pa.RecordBatchReader, variables: dict[str, _Variable], labels: dict[str, list[pa.Array]]
+    ) -> None:
+        """Each dimension's column is saved as positions among its batch's labels, which stay in memory."""
+        schema = pa.schema([(name, pa.int32() if name in labels else v.type) for name, v in variables.items()])
+        options = pa.ipc.IpcWriteOptions(compression="lz4")
+        with pa.ipc.new_stream(os.path.join(self.folder, "rows"), schema, options=options) as writer:
+            for batch in reader:
+                self.row_count += len(batch)
+                columns = dict(zip(variables, batch.columns, strict=True))
+                for name, column in columns.items():
+                    if name in labels:
+                        keys = column.indices if pa.types.is_dictionary(column.type) else to_xarray._flat_key(column)
+                        keys = pc.dictionary_encode(keys, null_encoding="encode")
+                        example = np.empty(len(keys.dictionary), np.int64)
+                        example[keys.indices.to_numpy()] = np.arange(len(column))
+                        labels[name].append(column.take(example))
+                        columns[name] = keys.indices
+                    else:
+                        columns[name] = encoded(name, column)[0]
+                        variables[name].see(columns[name])
+                writer.write_batch(pa.record_batch(list(columns.values()), schema))
+
+    def _replay(
+        self, labels: dict[str, list[pa.Array]], axes: dict[str, tuple[pa.Array, np.ndarray]]
+    ) -> Iterator[tuple[pa.RecordBatch, dict[str, np.ndarray]]]:
+        """Each spooled batch, with its rows' positions along each axis."""
+        starts = {dim: np.cumsum([len(part) for part in parts]) for dim, parts in labels.items()}
+        with pa.OSFile(os.path.join(self.folder, "rows")) as file:
+            for number, batch in enumerate(pa.ipc.open_stream(file)):
+                yield batch, {dim: axes[dim][1][starts[dim][number] :][batch[dim].to_numpy()] for dim in self.dims}
+
+    def _array(self, name: str, size: int, dtype: np.dtype) -> np.ndarray:
+        if dtype.hasobject or size * dtype.itemsize <= MOST_BYTES_IN_MEMORY:
+            return np.zeros(size, dtype)
+        with open(os.path.join(self.folder, f"array-{name}"), "w+b") as file:
+            # A mapped file with holes would crash the process when the disk fills.
+            for start in range(0, size * dtype.itemsize, MOST_BYTES_IN_MEMORY):
+                file.write(bytes(min(MOST_BYTES_IN_MEMORY, size * dtype.itemsize - start)))
+            file.flush()
+            return np.asarray(np.memmap(file, dtype, "r+", shape=size))
+
+    def _check_unique(
+        self, filled: np.ndarray, places: np.ndarray, positions: dict[str, np.ndarray], axes: dict[str, Any]
+    ) -> None:
+        numbers = np.arange(1, len(places) + 1, dtype=filled.dtype)
+        repeated = filled[places] != 0
+        filled[places] = numbers
+        repeated |= filled[places] != numbers
+        if not repeated.any():
+            return
+        if not self.dims:
+            raise ResultShapeError(
+                f"No column is known to be a dimension of these {self.row_count:,} rows. "
+                f"Pass dims=, from: {listed(self.origins)}."
+            )
+        key = listed(f"{dim}={axes[dim][0][positions[dim][repeated.argmax()]]}" for dim in self.dims)
+        raise ResultShapeError(
+            f"{listed(self.dims)} do not identify rows: {key} appears more than once. "
+            f"Aggregate further, or pass dims= with more of: {listed(self.origins)}."
+        )
+
+
+def _places(positions: dict[str, np.ndarray], sizes: dict[str, int], dims: Sequence[str], count: int) -> np.ndarray:
+    places = np.zeros(count, np.int64)
+    for dim in dims:
+        places *= sizes[dim]
+        places += positions[dim]
+    return places
+
+
+def _jsonable(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
