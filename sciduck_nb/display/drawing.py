@@ -28,7 +28,17 @@ def draw(chart: Chart, ax: Any, title: str | None, style: Style) -> Any:
     groups = [[y] for y in chart.ys] if chart.color else groups
     if ax is None and len(groups) > MOST_PANELS:
         raise ResultShapeError(f"These columns need {len(groups)} panels. Select fewer, or pass y=.")
-    axes, groups = ([ax], [list(chart.ys)]) if ax is not None else (_panels(chart, len(groups)), groups)
+    if ax is not None:
+        return _paint(chart, [ax], [list(chart.ys)], title, style)
+    axes = _panels(chart, len(groups))
+    try:
+        return _paint(chart, axes, groups, title, style)
+    except Exception:
+        plt.close(axes[0].figure)
+        raise
+
+
+def _paint(chart: Chart, axes: Any, groups: list[list[Series]], title: str | None, style: Style) -> Any:
     painter = {"line": _lines, "bar": _bars, "image": _image, "scatter": _scatter, "hist": _histogram}[chart.kind]
     for panel, ys in zip(axes, groups, strict=True):
         painter(panel, chart, ys, style)

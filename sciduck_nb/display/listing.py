@@ -18,7 +18,7 @@ from sciduck_nb.errors import Error, listed
 from sciduck_nb.quoting import quote
 from sciduck_nb.session.result import Result
 from sciduck_nb.session.vocabulary import MOST_TABLES_OPENED, Vocabulary
-from sciduck_nb.tables import Collection, Column, Field, Grid, Native
+from sciduck_nb.tables import Collection, Column, Field, Grid, GridCollection, Native
 
 _HEADINGS = ("table", "rows", "dimensions", "chunks", "columns")
 
@@ -53,7 +53,12 @@ def contents(name: str, vocabulary: Vocabulary) -> Sheet:
 
 def _sheet(entries: list[_Entry], footer: list[str]) -> Sheet:
     columns = zip(_HEADINGS, zip(*map(astuple, entries), strict=True), strict=False)
-    return Sheet([Strip(name, list(map(Cell, texts)), numeric=name == "rows") for name, texts in columns], footer)
+    strips = [
+        Strip(name, list(map(Cell, texts)), numeric=name == "rows", wraps=name == "columns")
+        for name, texts in columns
+        if any(texts)
+    ]
+    return Sheet(strips, footer)
 
 
 def _named(name: str, vocabulary: Vocabulary) -> Iterator[_Entry]:
@@ -74,7 +79,8 @@ def _entries(name: str, opener: Callable[[], Any], vocabulary: Vocabulary, store
     if entry is not None:
         yield entry
         return
-    tables = list(source.tables)
+    # A dataset's coordinates and bounds are tables too, and would bury those of its variables.
+    tables = list(source.candidates if isinstance(source, GridCollection) else source.tables)
     for table in tables[:MOST_TABLES_OPENED]:
         written = name if name and len(tables) == 1 else ".".join(filter(None, [name, _as_written(table)]))
         yield from _entries(written, partial(source.table, table), vocabulary)
@@ -93,7 +99,7 @@ def _entry(name: str, source: Any, vocabulary: Vocabulary, stored_as: str) -> _E
     shown = [column for column in source.columns if not column.hidden]
     if not isinstance(source, Grid):
         return _Entry(name, f"{source.row_count:,}", columns=_with_units(shown))
-    fields = sorted((field for field in shown if field.role != "dimension"), key=lambda f: f.role != "variable")
+    fields = [field for field in shown if field.role == "variable"] or [f for f in shown if f.role != "dimension"]
     dimensions = ", ".join(f"{dim}: {size:,}" for dim, size in source.sizes.items())
     return _Entry(name, f"{source.row_count:,}", dimensions, _chunks(fields), _with_units(fields))
 

@@ -32,6 +32,8 @@ class Strip:
     #: A second line of heading.
     detail: Cell = Cell("")
     numeric: bool = False
+    #: Whether HTML may show more of each text, over several lines.
+    wraps: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class Sheet:
 
     def _repr_html_(self) -> str:
         head = "".join(map(_heading, self.strips))
-        columns = [[f"<td{_style(strip, cell)}>{_html(cell)}</td>" for cell in strip.cells] for strip in self.strips]
+        columns = [[_data(strip, cell) for cell in strip.cells] for strip in self.strips]
         body = "".join(f"<tr>{''.join(row)}</tr>" for row in zip(*columns, strict=True))
         style = "margin:0 0 4px 0;table-layout:auto;font-variant-numeric:tabular-nums"
         table = f'<table style="{style}"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>' if head else ""
@@ -90,6 +92,13 @@ def _style(strip: Strip, cell: Cell) -> str:
     text = f' style="text-align:{"right" if strip.numeric else "left"};white-space:pre;max-width:none"'
     full = cell.full or cell.text
     return text if full == shortened(cell.text) else f'{text} title="{escape(_printable(full))}"'
+
+
+def _data(strip: Strip, cell: Cell) -> str:
+    if strip.wraps:
+        text = escape(shortened(cell.text, 5 * WIDEST_CELL))
+        return f'<td style="text-align:left;max-width:none">{text}</td>'
+    return f"<td{_style(strip, cell)}>{_html(cell)}</td>"
 
 
 def _html(cell: Cell) -> str:

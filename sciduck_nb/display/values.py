@@ -40,7 +40,7 @@ def cells(texts: Sequence[str | None], type: str) -> list[Cell]:
     elif type.startswith("TIMESTAMP") and all(text.endswith(" 00:00:00") for text in present):
         shown = [text.removesuffix(" 00:00:00") for text in present]
     elif type.endswith("]") or type.startswith(("STRUCT", "MAP")):
-        shown = [_nested(text, "VARCHAR" not in type) for text in present]
+        shown = [_nested(text, "DOUBLE" in type or "FLOAT" in type) for text in present]
     else:
         shown = present
     short = dict(zip(present, shown, strict=True))

@@ -22,7 +22,6 @@ from sciduck_nb.tables import Collection
 _CELL = re.compile(r"\s*%%scisql(?=\s)")
 _LINE = re.compile(r"\s*(?:[\w.]+\s*=\s*)?%scisql(?=\s)")
 _ONLY_FLAGS = re.compile(r"(?:[ \t]+(?:(?:-o|--as|--dims|--rows|--con)[ =]+\S+|-\S+))*[ \t]+(-[\w-]*)")
-_FRAGMENT = re.compile(r'"[^"\n]*$|\w*$')
 _QUALIFIER = re.compile(r"""(\w+|'[^']*'|"[^"]*")\.$""")
 #: A completion's text, and the kind that picks its icon.
 Offer = tuple[str, str]
@@ -61,7 +60,9 @@ class Completer:
             return flag[1], _as("keyword", FLAGS)
         if before.count("'") % 2:
             return "", []
-        fragment = _FRAGMENT.search(before)[0] if before.count('"') % 2 else re.split(r"\W", before)[-1]  # type: ignore[index]
+        fragment = before[before.rindex('"') :] if before.count('"') % 2 else re.split(r"\W", before)[-1]
+        if whole.count('"') % 2:
+            whole = f'{before}"{whole[len(before) :]}'
         before = before.removesuffix(fragment)
         last = "" if "\n" in before else "".join(before.replace("=", " ").split()[-1:])
         if last in ("--as", "--con"):

@@ -139,6 +139,3 @@ def load(shell: Any) -> None:
     matchers = shell.Completer.custom_matchers
     matchers[:] = [matcher for matcher in matchers if not isinstance(getattr(matcher, "__self__", None), Completer)]
     matchers.append(Completer(shell).match)
-
-
-SqlMagics = Scisql

@@ -13,12 +13,13 @@ from sciduck_nb.errors import Error, LimitError, SqlError, listed
 from sciduck_nb.scan.executor import Monitor
 from sciduck_nb.session.places import blamed, place
 from sciduck_nb.session.vocabulary import Vocabulary
+from sciduck_nb.storage import redact
 
 MOST_OVERLOADS = 4
 _INTERNAL = r"(?:__duckdb_(?:source|collection)_\w+|sciduck_(?!nb\b)\w+)"
 _INTERNAL_CANDIDATE = re.compile(rf'"(\w+\.)?{_INTERNAL}(\.\w+)?"(, )?')
 _GUESSES = re.compile(r"\n+\s*(Did you mean|Candidate bindings:|Candidate tables:) .*")
-_SECRET = re.compile(r"\bsecret\b|://[^'\s]*[@?]", re.IGNORECASE)
+_SECRET = re.compile(r"\b(secret|storage_options)\b", re.IGNORECASE)
 
 
 @contextmanager
@@ -55,7 +56,10 @@ def _message(message: str, sql: str, vocabulary: Vocabulary | None) -> str:
 
 def _placed(summary: str, sql: str, excerpt: str) -> str:
     # Quoting a statement that may hold credentials would copy them into saved notebooks and logs.
-    marked = "" if _SECRET.search(sql) else place(sql, summary, excerpt)
+    if _SECRET.search(sql) or redact(sql) != sql:
+        return redact(re.sub(r'(?s) at or near ".*', "", summary))
+    summary = redact(summary)
+    marked = place(sql, summary, excerpt)
     return f"{summary}\n\n{marked}" if marked else summary
 
 
