@@ -14,6 +14,7 @@ from sciduck_nb.errors import (
     SqlError,
     StaleResultError,
 )
+from sciduck_nb.formats.anndata.subset import subset
 from sciduck_nb.session.connection import Connection, connect, sql
 from sciduck_nb.session.result import Result
 
@@ -30,6 +31,7 @@ __all__ = [
     "StaleResultError",
     "connect",
     "sql",
+    "subset",
 ]
 
 Connection.watcher = Progress()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from sciduck_nb.plan import records, select
+from sciduck_nb.plan import records, select, zeros
 from sciduck_nb.plan.fold import fold
 from sciduck_nb.plan.frame import Context, Frame, Leaf
 from sciduck_nb.plan.joins import prune_by_joins
@@ -64,6 +64,7 @@ def _optimize_select(node: Node, context: Context, folds: bool) -> None:
         frame.scan.columns_used = source_columns([*frame.mentioned().values(), *frame.view.filters])
     for frame in grids:
         select.select(frame)
+        zeros.skip_zeros(frame)
     # The largest goes first, since it gains most from having the others computed ahead.
     for frame in sorted(frames, key=_size, reverse=True):
         if frame.leaf.view is None:

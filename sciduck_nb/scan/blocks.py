@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from dask.system import CPU_COUNT
 
 from sciduck_nb.scan.selection import Cells, Positions, Selection, as_array, compact, distinct
 from sciduck_nb.tables import Field, Grid
@@ -151,6 +152,10 @@ class Layout:
         cells *= max((field.array.weight for field in self.streamed), default=1)
         # Each remote chunk is its own task, so that their waits overlap.
         target = SMALLEST_CELLS if selection.limited or (self.remote and edges) else TARGET_CELLS
+        if edges and not selection.limited:
+            # A small chunk can still be slow to compute, so every thread gets some.
+            hit = math.prod(len(cut(selection.positions[dim], along)) for dim, along in edges.items())
+            target = min(target, cells * hit // (4 * CPU_COUNT))
         for dim in reversed(self.grid.dims):
             size, positions = self.grid.sizes[dim], selection.positions[dim]
             factor = max(1, target // max(cells, 1))
@@ -161,10 +166,10 @@ class Layout:
                 edges[dim] = np.append(np.asarray(starts, dtype=np.int64), size)
                 cells *= min(factor, len(positions))
             elif not (self.remote or (selection.cells and dim in selection.cells.dims)):
-                hit = [number for number, _ in cut(positions, edges[dim])] if factor > 1 else []
-                if len(hit) > 1:
-                    edges[dim] = np.append(edges[dim][hit[::factor]], size)
-                    cells *= min(factor, len(hit))
+                numbers = [number for number, _ in cut(positions, edges[dim])] if factor > 1 else []
+                if len(numbers) > 1:
+                    edges[dim] = np.append(edges[dim][numbers[::factor]], size)
+                    cells *= min(factor, len(numbers))
         return edges
 
     def _point_axis(self, cells: Cells, edges: dict[str, np.ndarray]) -> Axis:

@@ -52,6 +52,8 @@ def read_positions(
     ]
     result = np.empty(shape, array.dtype)
     for parts, place in zip(itertools.product(*cuts), itertools.product(*places), strict=True):
+        if shared.stopped:
+            raise ReadError(f"The scan of {array.label} was stopped.")
         chunk, inside = zip(*parts, strict=True)
         values = _read_part(array, chunk, inside, shared, tally, reused)
         if np.ma.isMaskedArray(values) and not np.ma.isMaskedArray(result):
@@ -180,7 +182,7 @@ class BlockReader:
             return self._repeated(field, self._offsets(field, rows))
         if not field.is_label:
             return self._repeated(field, None)
-        key = (id(field.array), self.shape, *(key_of(self.block[dim]) for dim in field.dims))
+        key = (id(field.array), tuple(self.block), self.shape, *(key_of(self.block[dim]) for dim in field.dims))
         return self.shared.cached(key, lambda: self._repeated(field, None))
 
     def _repeated(self, field: Field, offsets: np.ndarray | None) -> pa.Array:

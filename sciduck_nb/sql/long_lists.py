@@ -34,7 +34,7 @@ def shorten(expression: Node, scope: Scope, names: Names) -> None:
     else:
         fits = column.type in (pa.string(), pa.large_string()) and all(type(value) is str for value in values)
     if fits:
-        rows = tree.query("SELECT unnest(items)", items={**tree.parameter(values), "resolved": True})
+        rows = tree.query("SELECT unnest(items) AS item", items={**tree.parameter(values), "resolved": True})
         test = {**tree.expression("x IN (SELECT 1)", x=subject), "subquery": {"node": rows}}
         tree.overwrite(expression, tree.expression("NOT x", x=test) if expression["type"] == "COMPARE_NOT_IN" else test)
 

@@ -86,7 +86,7 @@ class Resolver:
         rewrites.select(scope)
         for item, original in before:
             starred = any(part["class"] == "STAR" for part in tree.parts(original))
-            if not starred and (item != original or _is_unnamed_key(item, scope)):
+            if not starred and (item != original or _needs_name(item, scope)):
                 item["alias"] = tree.output_name(original) or tree.expression_sql(original)
         return scope.outputs()
 
@@ -302,9 +302,11 @@ def _is_text(expression: Node) -> bool:
     return expression.get("literal", {}).get("kind") == "STRING"
 
 
-def _is_unnamed_key(item: Node, scope: Scope) -> bool:
-    """`to_xarray` finds its dimensions by name, so a computed grouping key needs its name spelled out."""
-    return item["class"] != "COLUMN_REF" and tree.signature(item) in map(tree.signature, scope.group_keys())
+def _needs_name(item: Node, scope: Scope) -> bool:
+    """`to_xarray` finds dimensions and units by name, so a computed column with either needs its name spelled out."""
+    if item["class"] == "COLUMN_REF":
+        return False
+    return scope.origin(item).column is not None or tree.signature(item) in map(tree.signature, scope.group_keys())
 
 
 def _alike(first: Any, second: Any) -> bool:

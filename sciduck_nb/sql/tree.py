@@ -81,7 +81,11 @@ def to_sql(node: Node, render_object: Callable[[Any], Any] | None = None) -> str
     return engine.helper().rows("SELECT json_deserialize_sql($tree::JSON)", {"tree": text})[0][0]
 
 
-def expression_sql(expression: Node, render_object: Callable[[Any], Any] | None = None) -> str:
+def _placeholder(item: Param | Binding) -> Any:
+    return "1" if isinstance(item, Param) else {"type": "BASE_TABLE", "table_name": item.alias}
+
+
+def expression_sql(expression: Node, render_object: Callable[[Any], Any] = _placeholder) -> str:
     return to_sql(select([named(expression, "")]), render_object).removeprefix("SELECT ")
 
 

@@ -131,3 +131,8 @@ def test_mistakes_raise_at_once_and_leave_the_connection_usable(con, weather, qu
         con.sql(query, tables={"ds": weather})
     assert "sciduck_" not in str(caught.value)
     assert con.sql("SHOW TABLES").fetchall() == []
+
+
+def test_a_macro_takes_parameters_and_subqueries(con, weather):
+    con.sql("CREATE MACRO m(y) AS TABLE SELECT max(lon) + y FROM ds", tables={"ds": weather})
+    assert con.sql("FROM m($y + (SELECT max(lon) FROM w))", {"y": 1}, {"w": weather}).fetchall() == [(141,)]
