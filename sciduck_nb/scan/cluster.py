@@ -80,7 +80,7 @@ class Cluster:
         self._here = Threads(work, monitor)
 
     @property
-    def most_started(self) -> int:  # type: ignore[override]
+    def most_started(self) -> int:
         return 2 * len(self._slots) + 2
 
     @classmethod

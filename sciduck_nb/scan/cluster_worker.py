@@ -37,18 +37,18 @@ class Parcel:
     @classmethod
     def of(cls, value: Any, owner: Any = Unsendable, seen: Callable[[Any], None] = lambda value: None) -> Parcel:
         """`owner` is left out, for the other side has it."""
-        file, held = io.BytesIO(), {}
+        file, held = io.BytesIO(), 0
 
         class Pickler(cloudpickle.Pickler):
             def persistent_id(self, inner: Any) -> str | None:
                 return "owner" if inner is owner else None
 
             def reducer_override(self, inner: Any) -> Any:
+                nonlocal held
                 seen(inner)
-                if isinstance(inner, np.ndarray | pa.Array):
-                    held["bytes"] = held.get("bytes", 0) + inner.nbytes
-                    if held["bytes"] > LARGEST_PARCEL:
-                        raise Unsendable
+                held += inner.nbytes if isinstance(inner, np.ndarray | pa.Array) else 0
+                if held > LARGEST_PARCEL:
+                    raise Unsendable
                 return super().reducer_override(inner)
 
         try:

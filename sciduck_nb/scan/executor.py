@@ -47,10 +47,12 @@ class Stats:
 class Place(Protocol):
     """Where the tasks of one scan run."""
 
-    #: How many jobs may be under way, how many may have their pieces here, and how many tasks make a job.
-    most_started: int
+    #: How many jobs may have their pieces here, and how many tasks make a job.
     most_fetched: int
     job_size: int
+
+    @property
+    def most_started(self) -> int: ...
 
     def start(self, tasks: Sequence[Task]) -> Job: ...
 

@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 from sciduck_nb.errors import SourceError
 from sciduck_nb.storage import globs, secrets, settings, urls
+from sciduck_nb.storage.environment import keyring_for
 from sciduck_nb.storage.location import LocalLocation, Location, NotListable
 from sciduck_nb.storage.remote import RemoteLocation
 
@@ -46,7 +47,7 @@ class Access:
             known = [settings.from_options(origin.kind, self.storage_options)]
         else:
             known = list(self.state.get(secrets.STATE, {}).values())
-        return RemoteLocation(origin, key, secrets.Keyring.of(origin, known))
+        return RemoteLocation(origin, key, keyring_for(origin, known))
 
 
 def _remote_matches(location: RemoteLocation) -> list[Location]:

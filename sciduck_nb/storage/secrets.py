@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import quote
 
 from sciduck_nb.storage.urls import KINDS, Origin, split
 
@@ -21,6 +22,8 @@ class Secret:
     scopes: tuple[str, ...] = ()
     #: Sorted (name, value) pairs, named as in CREATE SECRET.
     settings: tuple[tuple[str, Any], ...] = field(default=(), repr=False)
+    #: Found in the environment, not given for this purpose. If it is refused, the store may still be public.
+    is_ambient: bool = False
 
     @classmethod
     def of(cls, kind: str, settings: Mapping[str, Any], name: str = "", scopes: Iterable[str] = ()) -> Secret:
@@ -29,6 +32,14 @@ class Secret:
 
     def get(self, name: str, default: Any = None) -> Any:
         return next((value for key, value in self.settings if key == name), default)
+
+    def proxy(self) -> str | None:
+        if not (proxy := self.get("http_proxy")):
+            return None
+        proxy = proxy if "://" in proxy else f"http://{proxy}"
+        user = self.get("http_proxy_username") or self.get("proxy_user_name")
+        password = self.get("http_proxy_password") or self.get("proxy_password", "")
+        return proxy.replace("://", f"://{quote(user, safe='')}:{quote(password, safe='')}@") if user else proxy
 
     def prefixes(self, origin: Origin) -> list[str | None]:
         """The keys it covers at an origin. None stands for a scope that names no host."""
@@ -67,7 +78,7 @@ class Keyring:
     @classmethod
     def of(cls, origin: Origin, secrets: Iterable[Secret]) -> Keyring:
         entries = [(prefix, secret) for secret in secrets for prefix in secret.prefixes(origin)]
-        entries.sort(key=lambda entry: (entry[0] is None, -len(entry[0] or ""), entry[1].name))
+        entries.sort(key=lambda entry: (entry[1].is_ambient, entry[0] is None, -len(entry[0] or ""), entry[1].name))
         return cls(tuple((prefix or "", secret) for prefix, secret in entries))
 
     def secret_for(self, key: str) -> Secret | None:

@@ -1,24 +1,13 @@
 """Locations over HTTP give a file's exact bytes, or raise."""
 
 import pickle
-import random
 
 import pytest
 
 from sciduck_nb.errors import SourceError
-from sciduck_nb.storage import Access, NotListable, read_all, stores
+from sciduck_nb.storage import Access, NotListable, read_all
 from sciduck_nb.storage.stores import http
-from tests.remote.web import WebServer
-
-DATA = random.Random(0).randbytes(1 << 20)
-
-
-@pytest.fixture
-def server(tmp_path, monkeypatch):
-    monkeypatch.setattr(stores, "FIRST_PAUSE_SECONDS", 0.001)
-    (tmp_path / "data.bin").write_bytes(DATA)
-    with WebServer(tmp_path) as running:
-        yield running
+from tests.remote.conftest import DATA
 
 
 @pytest.fixture

@@ -44,6 +44,8 @@ class WebServer(ThreadingHTTPServer):
         self.allows = lambda request: True
         #: Paths that redirect, with their targets.
         self.redirects = {}
+        #: Sent with each injected status code.
+        self.fault_headers = {}
         self.closing = threading.Event()
         self._faults, self._active, self._lock = [], 0, threading.Lock()
 
@@ -108,11 +110,11 @@ class _Handler(BaseHTTPRequestHandler):
             self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             self.close_connection = True
         elif isinstance(fault, int):
-            self.answer(fault)
-        elif self.entry.path in server.redirects:
-            self.answer(302, {"Location": server.redirects[self.entry.path]})
+            self.answer(fault, server.fault_headers)
         elif not server.allows(self.entry):
             self.answer(401)
+        elif self.entry.path in server.redirects:
+            self.answer(302, {"Location": server.redirects[self.entry.path]})
         elif ".." in target.parts:
             self.answer(400)
         elif target.is_file():
@@ -125,6 +127,11 @@ class _Handler(BaseHTTPRequestHandler):
             self.answer(404)
 
     do_HEAD = do_GET
+
+    def do_PUT(self):
+        self.send_response(405)
+        self.send_header("Content-Length", "0")
+        self.end_headers()
 
     def send_file(self, target, fault):
         status = target.stat()

@@ -112,7 +112,7 @@ class HttpStore(Store):
 
     def _send(self, url: str, headers: dict[str, str]) -> Response:
         parts = urlsplit(url)
-        return self._pools(parts.scheme, parts.netloc).urlopen(
+        return self._pools(f"{parts.scheme}://{parts.netloc}").urlopen(
             "GET",
             url,
             headers={"Accept-Encoding": "identity", **headers, **self.credentials(url)},
@@ -123,8 +123,8 @@ class HttpStore(Store):
         )
 
     @functools.cached_property
-    def _pools(self) -> Callable[[str, str], urllib3.PoolManager]:
-        return functools.lru_cache(16)(functools.partial(_pool, self.secret))
+    def _pools(self) -> Callable[[str], urllib3.PoolManager]:
+        return functools.lru_cache(16)(functools.partial(pool_for, self.secret))
 
     def _check(self, key: str, response: Response, ranged: bool) -> None:
         code = response.status
@@ -194,17 +194,15 @@ def _cause(error: BaseException) -> str:
     return getattr(error, "strerror", None) or ("timed out" if isinstance(error, TimeoutError) else "broken reply")
 
 
-def _pool(secret: Secret, scheme: str, host: str) -> urllib3.PoolManager:
+def pool_for(secret: Secret, url: str) -> urllib3.PoolManager:
     options = {"maxsize": 2 * MOST_REQUESTS, "ca_certs": secret.get("ca_cert_file")}
     if not secret.get("verify_ssl", True):
         options["cert_reqs"] = "CERT_NONE"
-    proxy = secret.get("http_proxy")
-    proxy = proxy or (None if urllib.request.proxy_bypass(host) else urllib.request.getproxies().get(scheme))
+    parts, proxy = urlsplit(url), secret.proxy()
+    if not proxy and not urllib.request.proxy_bypass(parts.netloc):
+        proxy = urllib.request.getproxies().get(parts.scheme)
     if not proxy:
         return urllib3.PoolManager(**options)
     parsed = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
-    login = unquote(parsed.auth or "")
-    if user := secret.get("http_proxy_username"):
-        login = f"{user}:{secret.get('http_proxy_password', '')}"
-    headers = urllib3.make_headers(proxy_basic_auth=login or None)
+    headers = urllib3.make_headers(proxy_basic_auth=unquote(parsed.auth or "") or None)
     return urllib3.ProxyManager(parsed._replace(auth=None).url, proxy_headers=headers, **options)
