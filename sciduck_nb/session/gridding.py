@@ -18,6 +18,7 @@ from sciduck_nb.errors import OutputError, ResultShapeError, listed
 from sciduck_nb.formats.calendars import dates
 from sciduck_nb.session import to_xarray
 from sciduck_nb.sql.scope import Origin, Outputs
+from sciduck_nb.storage.threads import check_stopped
 from sciduck_nb.tables import fold_case
 
 MOST_BYTES_IN_MEMORY = 16 << 20
@@ -187,6 +188,7 @@ class Gridder:
         options = pa.ipc.IpcWriteOptions(compression="lz4")
         with pa.ipc.new_stream(os.path.join(self.folder, "rows"), schema, options=options) as writer:
             for batch in reader:
+                check_stopped()
                 self.row_count += len(batch)
                 columns = dict(zip(variables, batch.columns, strict=True))
                 for name, column in columns.items():
@@ -209,6 +211,7 @@ class Gridder:
         starts = {dim: np.cumsum([len(part) for part in parts]) for dim, parts in labels.items()}
         with pa.OSFile(os.path.join(self.folder, "rows")) as file:
             for number, batch in enumerate(pa.ipc.open_stream(file)):
+                check_stopped()
                 yield batch, {dim: axes[dim][1][starts[dim][number] :][batch[dim].to_numpy()] for dim in self.dims}
 
     def _array(self, name: str, size: int, dtype: np.dtype) -> np.ndarray:

@@ -20,7 +20,8 @@ class Listing:
     name: str
     dims: tuple[str, ...]
     shape: tuple[int, ...]
-    chunk_shape: tuple[int, ...]
+    #: A function, where finding it costs more than reading the table needs.
+    chunk_shape: tuple[int, ...] | Callable[[], tuple[int, ...]]
     data_vars: Sequence[str]
     coord_vars: Sequence[str]
     open: Callable[[Options], Grid]

@@ -20,7 +20,8 @@ class Options:
     nan_as_null: bool = True
     #: Whether the container's own fill value is missing. None is the format's default.
     mask_fill_value: bool | None = None
-    stored_only: bool = False
+    #: For sparse matrices. None is each kind's default.
+    stored_only: bool | None = None
 
 
 class Variable(ABC):

@@ -6,6 +6,8 @@ FORMAT = Format(
     __name__,
     suffixes=(".zarr", ".zarr.zip", ".vcz", ".vcz.zip", ".ozx"),
     open_path="sources:open_path",
+    scan_path="sources:scan_path",
+    recognises="sources:recognises",
     types=("zarr.Group", "zarr.Array", "zarr.abc.store.Store"),
     open_object="sources:open_object",
     table_functions={

@@ -10,7 +10,7 @@ from sciduck_nb.formats.cf.layout import Listing
 from sciduck_nb.formats.cf.model import Group, Variable
 from sciduck_nb.formats.cf.mounted import Mounted
 from sciduck_nb.formats.zarr.groups import ZarrGroup
-from sciduck_nb.formats.zarr.hierarchy import Store
+from sciduck_nb.formats.zarr.hierarchy import Node, Store
 from sciduck_nb.tables import Collection
 
 
@@ -34,7 +34,18 @@ class ZarrCatalog(Catalog):
         return None
 
     def _open_atlas(self, path: str) -> Any:
-        return None
+        node = self.store.node(path)
+        if node is None or node.is_array:
+            return None
+        if node.attrs.get("encoding-type") not in ("anndata", "MuData") and not self._has_frames(node):
+            return None
+        from sciduck_nb.formats.anndata.zarr_nodes import open_group
+
+        return open_group(self.store, path)
+
+    def _has_frames(self, node: Node) -> bool:
+        """Old releases of anndata did not mark the group. Looking is not worth a request."""
+        return (not self.store.remote or self.store.is_consolidated) and bool(node.get("obs") and node.get("var"))
 
     def tables(self, group_path: str) -> list[Listing]:
         if atlas := self.atlas(group_path):
@@ -52,7 +63,7 @@ class ZarrCatalog(Catalog):
 
     def array_table(self, path: str, dims: tuple[str, ...] | None = None) -> Listing:
         atlas = self.atlas(path)
-        grid = atlas.element(path, False) if atlas else None
+        grid = atlas.element(path, None) if atlas else None
         if grid is None:
             return super().array_table(path, dims)
         if dims is not None:
@@ -66,7 +77,7 @@ class ZarrCatalog(Catalog):
             chunk_shape=node.metadata.chunk_shape if node and node.is_array else shape,
             data_vars=[path],
             coord_vars=[],
-            open=lambda options: atlas.element(path, True) if options.stored_only else grid,
+            open=lambda options: grid if options.stored_only is None else atlas.element(path, options.stored_only),
         )
 
 
@@ -77,7 +88,7 @@ def _listings(found: list[Any]) -> list[Listing]:
             name=table.name,
             dims=tuple(table.dims),
             shape=tuple(table.shape),
-            chunk_shape=tuple(table.chunk_shape),
+            chunk_shape=lambda: tuple(table.chunk_shape),
             data_vars=table.data_vars,
             coord_vars=table.coord_vars,
             open=lambda options: table.open(options.stored_only),

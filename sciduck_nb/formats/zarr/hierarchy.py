@@ -113,6 +113,10 @@ class Store:
         self._refusal: PermissionError | None = None
         self.root = self._open_root()
 
+    @property
+    def is_consolidated(self) -> bool:
+        return self._consolidated is not None
+
     def node(self, path: str) -> Node | None:
         """The group or array with metadata at a path from the root."""
         if path not in self._nodes:
