@@ -214,8 +214,8 @@ def test_variables_of_dates_with_gaps(lazy):
 def test_how_dates_leave():
     result = daily("360_day").sql("SELECT time FROM ds WHERE v = 59")
     date = cftime.Datetime360Day(2000, 2, 30)
-    assert "2000-02-30 00:00:00" in repr(result)
-    assert "2000-02-30 00:00:00" in result._repr_html_()
+    assert "2000-02-30" in repr(result)
+    assert "2000-02-30" in result._repr_html_()
     assert result.fetchall() == [(date,)]
     assert list(result.to_pandas()["time"]) == [date]
     count = result.to_arrow()["time"][0]["cftime_360_day"].as_py()

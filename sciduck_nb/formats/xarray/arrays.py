@@ -10,12 +10,16 @@ import numpy as np
 import xarray as xr
 from xarray.core import indexing
 
+from sciduck_nb.formats.stitched import Stitched, read_box
 from sciduck_nb.tables import ChunkedArray, MemoryArray, Region, Shared, regular_edges
 
 #: By the class of xarray's backend array: a function `(backend, label)` that returns a faster reader of the same
 #: stored values, or None.
 DIRECT_READERS = {
     "ZarrArrayWrapper": "sciduck_nb.formats.zarr.backend:direct_reader",
+    "NetCDF4ArrayWrapper": "sciduck_nb.formats.netcdf.backend:direct_reader",
+    "H5NetCDFArrayWrapper": "sciduck_nb.formats.netcdf.backend:direct_reader",
+    "ScipyArrayWrapper": "sciduck_nb.formats.netcdf.backend:direct_reader",
 }
 _TRANSPARENT = (indexing.ImplicitToExplicitIndexingAdapter, indexing.CopyOnWriteArray, indexing.MemoryCachedArray)
 
@@ -25,19 +29,38 @@ def array_of(variable: xr.Variable, label: str) -> ChunkedArray:
     if variable.chunks is not None and hasattr(data, "dask"):
         from sciduck_nb.formats.xarray.graph import DaskArray, wrapped_array
 
-        return _direct(wrapped_array(data), variable, label) or DaskArray(data, label)
+        direct = _direct(wrapped_array(data), data.shape, data.dtype, label) or _concatenated(data, label)
+        return direct or DaskArray(data, label)
     if variable._in_memory:
         return MemoryArray(variable.values, label)
-    return _direct(data, variable, label) or LazyArray(variable, label)
+    return _direct(data, variable.shape, variable.dtype, label) or LazyArray(variable, label)
 
 
-def _direct(lazy: Any, variable: xr.Variable, label: str) -> ChunkedArray | None:
+def _concatenated(data: Any, label: str) -> ChunkedArray | None:
+    from sciduck_nb.formats.xarray.concatenated import lazy_parts
+
+    found = lazy_parts(data) if data.dtype.kind in "fiubMm" else None
+    if found is None:
+        return None
+    axis, parts, start = found[0], [], 0
+    for lazy in found[1]:
+        part = _direct(lazy, lazy.shape, data.dtype, label) if lazy.dtype == data.dtype else None
+        if part is None:
+            return None
+        parts.append((start, part))
+        start += part.shape[axis]
+    return Stitched(parts, axis, start, label)
+
+
+def _direct(lazy: Any, shape: tuple[int, ...], dtype: np.dtype, label: str) -> ChunkedArray | None:
     """A direct reader, when the chain of wrappers proves that these are a store's values, decoded and maybe sliced."""
     steps: list[Callable[[np.ndarray], np.ndarray]] = []
     window = None
     while lazy is not None:
         if type(lazy).__name__ == "_ElementwiseFunctionArray":
             steps.insert(0, lazy.func)
+        elif type(lazy).__name__ == "NativeEndiannessArray":
+            pass  # Our readers give native byte order anyway.
         elif type(lazy) is indexing.LazilyIndexedArray:
             key = lazy.key.tuple
             if not all(isinstance(part, slice) and part.step in (None, 1) for part in key):
@@ -49,12 +72,12 @@ def _direct(lazy: Any, variable: xr.Variable, label: str) -> ChunkedArray | None
             break
         lazy = lazy.array
     reader = DIRECT_READERS.get(type(lazy).__name__)
-    stored = pkgutil.resolve_name(reader)(lazy, label) if reader and variable.dtype.kind in "fiubMm" else None
-    if stored is None or len(stored.shape) != variable.ndim:
+    stored = pkgutil.resolve_name(reader)(lazy, label) if reader and dtype.kind in "fiubMm" else None
+    if stored is None or len(stored.shape) != len(shape):
         return None
     if window is not None:
-        stored = Window(stored, window, variable.shape)
-    return Decoded(stored, steps, variable.dtype) if steps or stored.dtype != variable.dtype else stored
+        stored = Window(stored, window, shape)
+    return Decoded(stored, steps, dtype) if steps or stored.dtype != dtype else stored
 
 
 class Decoded(ChunkedArray):
@@ -104,16 +127,7 @@ class Window(ChunkedArray):
         wanted = tuple(
             slice(part.start + start, part.stop + start) for part, start in zip(region, self.starts, strict=True)
         )
-        if self.stored.edges is None or self.reads_part:
-            return self.stored.read(wanted, shared)
-        numbers = [
-            edges.searchsorted(part.start, "right") for edges, part in zip(self.stored.edges, wanted, strict=True)
-        ]
-        chunk = tuple(
-            slice(int(edges[n - 1]), int(edges[n])) for edges, n in zip(self.stored.edges, numbers, strict=True)
-        )
-        inside = tuple(slice(w.start - c.start, w.stop - c.start) for w, c in zip(wanted, chunk, strict=True))
-        return self.stored.read(chunk, shared)[inside]
+        return read_box(self.stored, wanted, shared)
 
 
 class LazyArray(ChunkedArray):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import weakref
 from typing import Any
@@ -21,9 +22,12 @@ _counted: dict[int, np.ndarray] = {}
 
 
 class Texts(Codec):
-    """Python objects with no better type, such as the intervals that `groupby_bins` makes."""
+    """Text, and Python objects with no better type, such as the intervals that `groupby_bins` makes."""
 
     def to_arrow(self, values: np.ndarray) -> pa.Array:
+        with contextlib.suppress(pa.ArrowException):
+            if isinstance(texts := pa.array(values, pa.string(), from_pandas=True), pa.Array):
+                return texts
         missing = pd.isna(values)
         return pa.array(
             [None if gone else str(value) for value, gone in zip(values, missing, strict=True)], pa.string()
@@ -69,6 +73,9 @@ def _needs_nanoseconds(variable: xr.Variable) -> bool:
 
 
 def _objects(values: np.ndarray, described: dict[str, Any]) -> Field:
+    if described["role"] == "variable" and any(isinstance(value, str) for value in values.flat[:100]):
+        # One string makes the column text, so the rest need not be looked at until a query reads them.
+        return Field(**described, type=pa.string(), array=MemoryArray(values), codec=Texts())
     try:
         converted = pa.array(values.reshape(-1), from_pandas=True)
     except (pa.ArrowException, OverflowError):
