@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sciduck_nb.plan.fold import aggregate_calls
 from sciduck_nb.plan.frame import OTHER, Condition, Frame, Leaf
 from sciduck_nb.plan.select import can_probe, coordinates_ref, position_columns
 from sciduck_nb.plan.view import source_columns
@@ -17,12 +18,15 @@ from sciduck_nb.sql import tree
 from sciduck_nb.sql.render import within
 from sciduck_nb.sql.tree import Binding, Node, Ref
 from sciduck_nb.tables import Grid, Native, fold_case
+from sciduck_nb.tables.grid import LONGEST_COORDINATE
 
 MOST_ROWS = 2_000_000
 MOST_MATCHES = 4_000_000
 #: Below this, an in-memory grid is joined faster than it is pruned.
 FEWEST_CELLS = 200_000
 ROW = "sciduck_match"
+#: Equal for keys whose rows the rest of the query cannot tell apart.
+LOOK = "sciduck_look"
 
 
 def small_sides(frame: Frame) -> Iterator[tuple[Binding, list[Condition]]]:
@@ -38,30 +42,75 @@ def small_sides(frame: Frame) -> Iterator[tuple[Binding, list[Condition]]]:
         ties = [condition for condition in usable if source_columns(condition.lowered)]
         if isinstance(frame.table, Grid):
             ties = [condition for condition in ties if frame.label_dims(condition.lowered)]
-        filters = [c.lowered for c in usable if c.lowered and not source_columns(c.lowered)]
+        filters = [condition for condition in usable if not source_columns(condition.lowered)]
         if ties and (keys := _keys(frame, other, ties, filters)) is not None:
             yield keys, ties
 
 
-def _keys(frame: Frame, other: Leaf, ties: list[Condition], filters: list[Node]) -> Binding | None:
+def _keys(frame: Frame, other: Leaf, ties: list[Condition], filters: list[Condition]) -> Binding | None:
     name, context = f"{OTHER}{other.number}", frame.context
-    used = _columns_of(name, [condition.lowered for condition in ties])
+    used, readable = _columns_of(name, [condition.lowered for condition in ties]), None
     if other.view and isinstance(other.view.binding.table, Grid) and isinstance(other.ref, Binding):
         # Another grid is probed by its coordinates only, or its chunks would be read twice.
         grid, selection = other.ref.table, other.ref.scan.selection
-        labels = {key for key, field in grid.by_name.items() if field.is_label}
-        if selection is None or selection.count > MOST_ROWS or not used <= labels or other.ref.column_aliases:
+        readable = {key for key, field in grid.by_name.items() if field.is_label}
+        most = LONGEST_COORDINATE if len(grid.dims) == 1 else MOST_ROWS
+        if selection is None or selection.count > most or not used <= readable or other.ref.column_aliases:
             return None
         ref: Any = tree.clone(other.ref)
         ref.scan.selection = replace(selection, comparisons=())
-        filters = [condition for condition in filters if _columns_of(name, [condition]) <= labels]
+        filters = [condition for condition in filters if _columns_of(name, [condition.lowered]) <= readable]
+        if selection.comparisons or selection.cells or selection.top:
+            readable = set()
+
     elif (ref := _cheap_to_read(frame, other)) is None:
         return None
     columns = [tree.column(name, column) for column in sorted(used)]
-    distinct = tree.select(columns, tree.subquery(tree.star(ref), name), tree.all_of(filters))
-    numbered = f"SELECT row_number() OVER () AS {ROW}, * FROM (SELECT DISTINCT * FROM source)"
-    kept = context.attempt(context.prober.keep, tree.query(numbered, source=tree.subquery(distinct, name)))
+    rows = tree.select(
+        columns, tree.subquery(tree.star(ref), name), tree.all_of([c.lowered for c in filters if c.lowered])
+    )
+    seen = _seen_columns(frame, other, ties, filters)
+    if seen is None or (readable is not None and not (readable and seen <= readable)):
+        distinct = f"SELECT *, row_number() OVER () AS {LOOK} FROM (SELECT DISTINCT * FROM source)"
+    else:
+        values = tree.call("row", tree.expression("0"), *(tree.column(name, column) for column in sorted(seen)))
+        rows["select_list"] = [*columns, tree.named(tree.expression("dense_rank() OVER (ORDER BY x)", x=values), LOOK)]
+        look = f"CAST(sum(hash({LOOK})) % {2**62} AS BIGINT)"
+        distinct = f"SELECT * EXCLUDE ({LOOK}), {look} AS {LOOK} FROM source GROUP BY ALL"
+    keys = f"SELECT row_number() OVER () AS {ROW}, * FROM ({distinct})"
+    kept = context.attempt(context.prober.keep, tree.query(keys, source=tree.subquery(rows, name)))
     return kept and kept.ref(name)
+
+
+def _seen_columns(frame: Frame, other: Leaf, ties: list[Condition], filters: list[Condition]) -> set[str] | None:
+    """The other table's columns that an aggregate query uses apart from these conditions, if that can be told."""
+    node = frame.node
+    if not isinstance(frame.table, Grid) or not aggregate_calls(frame):
+        return None
+    groups = _by_dims(frame, ties)
+    if (
+        len(groups) > 1
+        or len(groups[0][0]) > 1
+        or any(join["ref_type"] not in ("REGULAR", "CROSS") for join in frame.joins)
+    ):
+        return None
+    if any(leaf.view is None and leaf.types is None for leaf in frame.leaves):
+        return None
+    settled = {id(c.original) for c in frame.conditions if c.applied or c in ties or c in filters}
+    conditions = [c.original for c in frame.conditions if c.original is not None and id(c.original) not in settled]
+    clauses = [value for key, value in node.items() if key not in ("cte_map", "from_table", "where_clause")]
+    names: set[str] = set()
+    for part in tree.walk([clauses, conditions]):
+        reference = list(map(fold_case, part.get("column_names", ())))
+        if reference == [fold_case(tree.alias_of(other.ref))] and not other.has(reference[0]):
+            return None
+        names.update(reference, (fold_case(part.get(key) or "") for key in ("schema", "catalog")))
+    # A USING column is settled only if it ties these two tables and no third.
+    tied = _columns_of(f"{OTHER}{other.number}", [c.lowered for c in ties if c.original is None])
+    for name in (fold_case(name) for join in frame.joins for name in join.get("using_columns", ())):
+        if name not in tied or sum(leaf.has(name) for leaf in frame.leaves) > 2:
+            names.add(name)
+    return set(filter(other.has, names))
 
 
 def _columns_of(name: str, lowered: list[Any]) -> set[str]:
@@ -143,17 +192,19 @@ def _match(frame: Frame, keys: Binding, dims: tuple[str, ...], conditions: list[
     if selection is None or not can_probe(frame, dims, lowered, selection):
         return None
     source = coordinates_ref(frame, selection, dims, lowered)
-    sql = f"SELECT 1 FROM source JOIN other ON condition LIMIT {MOST_MATCHES + 1}"
+    most = max(MOST_MATCHES, len(selection.positions[dims[0]]))
+    sql = f"SELECT 1 FROM source JOIN other ON condition LIMIT {most + 1}"
     probe = tree.query(sql, source=source, other=keys, condition=tree.all_of(lowered))
-    probe["select_list"] = [*position_columns(dims), tree.column(ROW)]
+    probe["select_list"] = [*position_columns(dims), tree.column(ROW), tree.column(LOOK)]
     found = frame.context.attempt(frame.context.prober.arrow, probe)
-    if found is None or len(found) > MOST_MATCHES:
+    if found is None or len(found) > most:
         return None
-    pairs = pd.DataFrame(dict(zip([*dims, ROW], (column.to_numpy() for column in found.columns), strict=True)))
+    *columns, looks = (column.to_numpy() for column in found.columns)
+    pairs = pd.DataFrame(dict(zip([*dims, ROW], columns, strict=True)))
     if len(dims) == 1:
-        # A sum of 64-bit hashes stands for the set of keys that each position matches.
+        # A sum of 64-bit hashes stands for the rows that each position matches.
         fingerprints = np.zeros(frame.table.sizes[dims[0]], np.uint64)
-        np.add.at(fingerprints, pairs[dims[0]].to_numpy(), pd.util.hash_array(pairs[ROW].to_numpy()))
+        np.add.at(fingerprints, pairs[dims[0]].to_numpy(), pd.util.hash_array(looks + 1))
         for condition in conditions:
             condition.matches = dims[0], fingerprints
     return pairs

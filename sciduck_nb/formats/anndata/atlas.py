@@ -121,9 +121,7 @@ class Atlas:
         if group in ("", "raw"):
             names = (f"{group}/{name}".lstrip("/") for name in ("obs", "X", "var"))
             yield from filter(None, map(self.table, names))
-        elif group in _SHARED:
-            yield from filter(None, [self.table(group)])
-        elif isinstance(found := self.contents.find(group), Frame):
+        elif isinstance(found := self.contents.find(group), Frame) or group in _SHARED:
             yield from filter(None, [self.table(group)])
         elif isinstance(found, Folder):
             arrays = [name for name, one in self._members(group) if isinstance(one, Values | Broken)]

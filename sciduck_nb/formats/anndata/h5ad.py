@@ -10,42 +10,41 @@ from sciduck_nb.formats.anndata import stored
 from sciduck_nb.formats.anndata.atlas import Atlas
 from sciduck_nb.formats.anndata.hdf5_nodes import Hdf5Node
 from sciduck_nb.formats.hdf5.files import Handles, Hdf5File
-from sciduck_nb.storage import Access
+from sciduck_nb.storage import Access, Location
 from sciduck_nb.tables import Collection
 
 
-class _Reading:
-    """Closes the file when the outermost use of it ends."""
+class H5adFile:
+    """The file is open only inside `reading`."""
 
-    def __init__(self) -> None:
-        self.handles, self.depth = Handles(), 0
+    def __init__(self, location: Location) -> None:
+        self.location, self._handles, self._depth = location, Handles(), 0
+        with self.reading():
+            self.root = Hdf5Node(self._handles, Hdf5File(location), "")
 
     @contextmanager
-    def __call__(self) -> Iterator[Handles]:
-        self.depth += 1
+    def reading(self) -> Iterator[None]:
+        self._depth += 1
         try:
-            yield self.handles
+            yield
         finally:
-            self.depth -= 1
-            if not self.depth:
-                self.handles.close()
+            self._depth -= 1
+            if not self._depth:
+                self._handles.close()
 
+    def atlas(self, path: str) -> Atlas | None:
+        with self.reading():
+            node = self.root.get(path) if path else self.root
+            if node is None or stored.kind_of(node) is None:
+                return None
+            return Atlas(stored.contents(node), node.label, path, lambda inside: self.location.stamp, self.reading)
 
-def open_atlas(path: str, access: Access, inside: str = "") -> Atlas:
-    """The outermost AnnData or MuData on the way from the root to a path inside the file."""
-    file, reading = Hdf5File(access.locate(path)), _Reading()
-    with reading() as handles:
-        node: Hdf5Node | None = Hdf5Node(handles, file, "")
-        steps = inside.split("/")
-        while node is not None and stored.kind_of(node) is None:
-            node = node.get(steps.pop(0)) if steps else None
-        if node is None:
-            raise SourceError(
-                f"{file} holds no AnnData{f' at {inside}' if inside else ''}: there are no obs and var frames. "
-                "List what it holds with h5_tree, and name a group with group_path."
-            )
-        return Atlas(stored.contents(node), node.label, node.path, lambda path: file.location.stamp, reading)
+    def no_anndata(self) -> str:
+        return f"{self.location} is not an AnnData: it has no obs and var frames. List what it holds with h5_tree."
 
 
 def open_path(path: str, access: Access) -> Collection:
-    return open_atlas(path, access).mounted()
+    file = H5adFile(access.locate(path))
+    if (atlas := file.atlas("")) is None:
+        raise SourceError(file.no_anndata())
+    return atlas.mounted()

@@ -1,0 +1,164 @@
+"""The same queries on every layout and container, against plain DuckDB on the dense matrix."""
+
+import shutil
+
+import anndata
+import dask.array as da
+import numpy as np
+import pytest
+from scipy import sparse
+
+import sciduck_nb
+from sciduck_nb.formats.anndata import compressed
+from sciduck_nb.plan import frame, joins
+from sciduck_nb.scan.sparse import partials, rows, slabs
+from tests.anndata_format.samples import LAYOUTS, dense, reference, sample, written
+from tests.conftest import OFFLINE
+from tests.oracle import assert_same
+
+ESSENTIAL = [
+    "SELECT obs, var, X, counts FROM a.X",
+    "SELECT cell_type, var, avg(X), avg((X > 0)::INT) FROM a.X WHERE var IN ('CD3E', 'HLA-DRA', 'g9') GROUP BY ALL",
+    "SELECT obs, sum(X), count(X), sum(counts), max(X) FROM a.X WHERE cell_type = 'B' GROUP BY obs",
+    "SELECT obs, var, cell_type, X, counts FROM a.X WHERE X > 0 AND NOT mito",
+]
+FURTHER = [
+    "SELECT count(*), count(X), sum(X), avg(X), min(X), max(X), stddev(X), var_pop(counts) FROM a.X",
+    "SELECT cell_type, var, avg(X), count(*), count(X) FROM a.X GROUP BY ALL",
+    "SELECT var, min(X), max(X), var_samp(X), min(counts), sum(counts::BIGINT + 1) FROM a.X GROUP BY var",
+    "SELECT batch, mito, avg(exp(X)), count(*) FILTER (X = 0), bool_or(X > 4) FROM a.X GROUP BY ROLLUP (batch, mito)",
+    "SELECT var, count(*), avg(X), sum(counts) FROM a.X WHERE X > 0 GROUP BY var",
+    "SELECT cell_type, mito, count(*), avg(counts), min(X) FROM a.X WHERE X < 1 GROUP BY ALL",
+    "SELECT mito, count(*), avg(X) FROM a.X WHERE X = counts GROUP BY ALL",
+    "SELECT var, count(*), avg(ln(X)) FROM a.X WHERE X > 0 GROUP BY ALL",
+    "SELECT var, count(*), sum(X) FROM a.X WHERE X > 1 OR counts > 6 GROUP BY ALL",
+    'SELECT cell_type, var, avg(ln(1 + counts / "obs.n_counts" * 1e4)) FROM a.X GROUP BY ALL',
+    'SELECT mito, avg(X + batch), max(X - "obs.n_counts"), stddev(counts + batch) FROM a.X GROUP BY ALL',
+    "SELECT doublet, sum(X + batch * weight), count(X / batch) FROM a.X WHERE X + weight > 1 GROUP BY ALL",
+    "SELECT var, sum(CASE WHEN cell_type = 'T' THEN X END), avg(nullif(X, 0)) FROM a.X GROUP BY ALL",
+    "SELECT obs, sum(counts) FILTER (mito) / sum(counts) FROM a.X GROUP BY obs",
+    "SELECT obs, var FROM a.X WHERE X IS NULL",
+    "SELECT obs, var, X FROM a.X WHERE X = 0 AND var = 'g7' AND batch = 1",
+    "SELECT obs_idx, var_idx, X, counts, weight FROM a.X WHERE abs(X) > 3 OR counts IN (7, 8)",
+    "SELECT obs, var, X FROM a.X WHERE X / weight > 6",
+    "SELECT X FROM a.X ORDER BY X DESC LIMIT 7",
+    "SELECT counts FROM a.X ORDER BY counts LIMIT 7",
+    "SELECT X FROM a.X WHERE obs_idx < 2 ORDER BY X DESC LIMIT 60",
+    "SELECT count(*), sum(X) FROM a.X WHERE var = 'absent'",
+    "SELECT count(*), sum(X), max(X) FROM a.X WHERE var = 'g5' AND X <> 0",
+    "SELECT obs, avg(X), min(X), stddev(X) FROM a.X WHERE var IN ('g5', 'cd3e') GROUP BY obs",
+    "SELECT var, median(X) FROM a.X GROUP BY var",
+    "SELECT o.cell_type, var, avg(X) FROM a.X JOIN a.obs o USING (obs) WHERE o.n_counts > 30 GROUP BY ALL",
+    "SELECT o.batch, v.mito, sum(X * o.n_counts), count(*) FROM a.X JOIN a.obs o USING (obs_idx) JOIN a.var v USING (var)"
+    " GROUP BY ALL",
+    "SELECT o.cell_type, var, avg(X), count(DISTINCT obs), min(o.n_counts) FROM a.X JOIN a.obs o USING (obs) GROUP BY ALL",
+    "SELECT o.cell_type, var, avg(X) FROM a.X LEFT JOIN a.obs o USING (obs) GROUP BY ALL",
+    "SELECT obs, cell_type, n_counts, batch, doublet FROM a.obs",
+    "SELECT cell_type, avg(n_counts), sum(batch), count(doublet) FROM a.obs GROUP BY ALL",
+]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _small_steps():
+    """So that a small matrix takes the many steps, tasks and bands of a large one."""
+    with pytest.MonkeyPatch.context() as patch:
+        for module, name, value in [
+            (compressed, "STEP_ENTRIES", 150),
+            (compressed, "SHORT_GAP", 12),
+            (partials, "SLAB_ENTRIES", 300),
+            (partials, "FEWEST_TASK_ENTRIES", 200),
+            (partials, "MOST_STATES", 130),
+            (rows, "TARGET_CELLS", 500),
+            (slabs, "BAND_ENTRIES", 200),
+            (frame, "TINY_CELLS", 0),
+            (joins, "FEWEST_CELLS", 0),
+        ]:
+            patch.setattr(module, name, value)
+        yield
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return reference(sample())
+
+
+def check(source, expected, queries, **settings):
+    with sciduck_nb.connect(**OFFLINE, **settings) as con:
+        con.register("a", source)
+        for query in queries:
+            assert_same(con.sql(query), expected, query)
+
+
+@pytest.mark.parametrize("layout", ["csr", "csc"])
+@pytest.mark.parametrize("query", FURTHER)
+def test_zeros_count_however_a_query_is_run(layout, query, expected):
+    check(sample(layout), expected, [query])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("container", ["memory", "h5ad", "gzip", "zarr", "zip", "backed"])
+def test_containers(layout, container, expected, tmp_path):
+    source = sample(layout)
+    if container in ("zarr", "zip"):
+        source = written(source, tmp_path / "a.zarr")
+        source = shutil.make_archive(source, "zip", source) if container == "zip" else source
+    elif container != "memory":
+        source = written(source, tmp_path / "a.h5ad", compression="gzip" if container == "gzip" else None)
+    check(anndata.read_h5ad(source, backed="r") if container == "backed" else source, expected, ESSENTIAL)
+
+
+def test_without_optimisation(expected):
+    check(sample("csc"), expected, ESSENTIAL, optimize=False)
+
+
+@pytest.mark.parametrize(("first", "second"), [("csr", "csc"), ("csc", "csr"), ("csr", "dense"), ("dense", "csc")])
+def test_layers_of_different_layouts(first, second, expected):
+    adata = sample(first)
+    adata.layers["counts"] = sample(second).layers["counts"]
+    check(adata, expected, [*ESSENTIAL, FURTHER[4], FURTHER[6], FURTHER[8]])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("backed", [False, True])
+def test_a_view_in_any_order(layout, backed, tmp_path):
+    adata = sample(layout)
+    picks = np.random.default_rng(1).permutation(61)[:40], [9, 0, 30, 1, 5, 6]
+    parent = anndata.read_h5ad(written(adata, tmp_path / "a.h5ad"), backed="r") if backed else adata
+    view = parent[picks[0]][:, picks[1]] if not backed else parent[picks[0], picks[1]]
+    check(view, reference(adata[picks[0], picks[1]].copy()), ESSENTIAL)
+    assert view.is_view
+
+
+@pytest.mark.parametrize(("layout", "chunks"), [("dense", (20, 15)), ("csr", (20, -1)), ("csc", (25, 15))])
+def test_dask_arrays(layout, chunks, expected):
+    adata = sample("dense")
+    adata.X, adata.layers["counts"] = (
+        da.from_array(matrix, chunks).map_blocks(LAYOUTS[layout], meta=LAYOUTS[layout](matrix[:1, :1]))
+        for matrix in (adata.X, adata.layers["counts"])
+    )
+    check(adata, expected, ESSENTIAL)
+
+
+def test_read_lazy(expected, tmp_path):
+    check(anndata.experimental.read_lazy(written(sample(), tmp_path / "a.zarr")), expected, ESSENTIAL)
+
+
+def test_unsorted_and_repeated_entries_are_summed_and_left_as_they_are(expected):
+    adata = sample()
+    whole, rng = adata.X.tocoo(), np.random.default_rng(0)
+    order = np.lexsort([rng.random(2 * whole.nnz), np.tile(whole.row, 2)])
+    parts = np.tile(whole.data / 2, 2)[order], np.tile(whole.col, 2)[order], adata.X.indptr * 2
+    adata.X = sparse.csr_matrix(tuple(part.copy() for part in parts), adata.shape)
+    check(adata, expected, [*ESSENTIAL, *FURTHER[:3]])
+    np.testing.assert_array_equal(adata.X.data, parts[0])
+    np.testing.assert_array_equal(adata.X.indices, parts[1])
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "float64"])
+def test_other_dtypes(dtype, con):
+    adata = sample()
+    adata.X = adata.layers["counts"].astype(dtype)
+    query = "SELECT sum(X), max(X), count(*) FILTER (X::INT > 0) FROM a.X GROUP BY var_idx ORDER BY var_idx"
+    values = dense(adata.X)
+    answer = np.column_stack([values.sum(0), values.max(0), (values > 0).sum(0)])
+    np.testing.assert_array_equal(con.sql(query, tables={"a": adata}).fetchall(), answer)
