@@ -19,8 +19,11 @@ _STATE_OF = {
     "min": "min", "max": "max", "bool_and": "min", "bool_or": "max", **dict.fromkeys(_VARIANCES, "moments"),
 }  # fmt: skip
 _WEIGHTED = {"weighted_avg", "wavg"}
-#: Their result does not depend on how often a row repeats.
-_IGNORE_REPEATS = {"min", "max", "bool_and", "bool_or", "arg_min", "arg_max", "min_by", "max_by", "any_value"}
+#: With this many arguments, their result does not depend on how often a row repeats.
+_IGNORE_REPEATS = {
+    **dict.fromkeys(("min", "max", "bool_and", "bool_or", "any_value"), 1),
+    **dict.fromkeys(("arg_min", "arg_max", "min_by", "max_by"), 2),
+}
 _INTEGERS = {"boolean", "tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger", "ubigint"}
 SIZE = "sciduck_size_"
 
@@ -73,9 +76,9 @@ class Aggregates:
             return self._combine("count", tree.expression("true"), test)
         if plain and name in _WEIGHTED and len(arguments) == 2:
             return self._weighted(arguments[0], arguments[1], test)
-        if name in _STATE_OF and len(arguments) == 1 and (plain or name in _IGNORE_REPEATS):
+        if name in _STATE_OF and len(arguments) == 1 and plain:
             return self._combine(name, arguments[0], test)
-        if call.get("distinct") or name in _IGNORE_REPEATS:
+        if call.get("distinct") or (_IGNORE_REPEATS.get(name) == len(arguments) and not call.get("schema")):
             for child in tree.children(call):
                 self.keys.add(self._lower(child), f"{name}({'DISTINCT' if call.get('distinct') else '...'})")
             return call

@@ -115,11 +115,11 @@ class Boxes:
                 return None
             values = found.columns
         columns: dict[int, pa.Array] = {}
-        for (number, ends, _), value in zip(limits, values, strict=True):
+        for (number, ends, _), given in zip(limits, values, strict=True):
             for end in ends:
                 slot = 2 * number + end
-                if (limit := _on_line(value, self.schema.types[slot], end)) is not None:
-                    columns[slot] = _tighter(columns[slot], limit, end) if slot in columns else limit
+                if (edge := _on_line(given, self.schema.types[slot], end)) is not None:
+                    columns[slot] = _tighter(columns[slot], edge, end) if slot in columns else edge
         if not columns:
             return None
         count = len(next(iter(columns.values())))
@@ -175,7 +175,7 @@ def _on_line(values: pa.Array, line: pa.DataType, end: int) -> pa.Array | None:
     given = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
     if line == pa.string():
         is_text = pa.types.is_string(given) or pa.types.is_large_string(given) or pa.types.is_string_view(given)
-        return values.cast(line) if is_text and given == values.type else None
+        return values.cast(line) if is_text else None
     if line == pa.int64() and pa.types.is_integer(given) and given != pa.uint64():
         return values.cast(line)
     if line not in (pa.int64(), pa.float64()):

@@ -100,7 +100,7 @@ class Fold:
 
         filters = [c.lowered for c in frame.conditions if c.in_view and c.lowered and not c.applied and c not in masks]
         mentioned = frame.mentioned()
-        shown = {name: item for name, item in mentioned.items() if frame.label_dims(item) is not None}
+        shown = {name: item for name, item in mentioned.items() if self._is_carried(item)}
         labels = sorted(source_columns([*shown.values(), *filters]))
         if reads:
             mask = tree.all_of([condition.lowered for condition in masks if condition.lowered])
@@ -130,6 +130,9 @@ class Fold:
         inner = tree.select([*items, *states], partials, tree.all_of(filters))
         frame.leaf.holder[frame.leaf.slot] = tree.subquery(inner, frame.view.alias)
         return True
+
+    def _is_carried(self, output: Node) -> bool:
+        return self.frame.label_dims(output) is not None and self.frame.is_transparent(output)
 
     def _sort_conditions(self) -> list[Condition]:
         """Add keys for the conditions that partial rows will face, and return those to test on each chunk."""

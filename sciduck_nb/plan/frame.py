@@ -129,9 +129,9 @@ class Frame:
             lowered = substitute(expression, self._meaning)
         except (Opaque, RecursionError):
             return None
-        return lowered if self._is_transparent(lowered) else None
+        return lowered if self.is_transparent(lowered) else None
 
-    def _is_transparent(self, lowered: Node) -> bool:
+    def is_transparent(self, lowered: Node) -> bool:
         subqueries = [part for part in tree.parts(lowered) if part["class"] == "SUBQUERY"]
         if subqueries and self.context.definitions.is_volatile(list(self.context.ctes)):
             return False
@@ -166,7 +166,7 @@ class Frame:
 
     def _conditions(self) -> Iterator[Condition]:
         for lowered in self.view.filters:
-            yield Condition(None, lowered if self._is_transparent(lowered) else None, True, in_view=True)
+            yield Condition(None, lowered if self.is_transparent(lowered) else None, True, in_view=True)
         for join in self.joins:
             side = next((side for side in ("left", "right") if self.leaf in self._under(join, side)), None)
             required = False

@@ -71,6 +71,7 @@ class Resolver:
         return Scope(node, self.prober, self.definitions, level.ctes, level.scope)
 
     def _select(self, node: Node, level: Level, extra_names: Iterable[str]) -> Outputs:
+        self._drop_schemas(node)
         before = [(item, tree.clone(item)) for item in node["select_list"] if not item.get("alias")]
         usage, scope = Usage(node, extra_names), self._scope(node, level)
         inside = replace(level, scope=scope)
@@ -89,6 +90,18 @@ class Resolver:
             if not starred and (item != original or _needs_name(item, scope)):
                 item["alias"] = tree.output_name(original) or tree.expression_sql(original)
         return scope.outputs()
+
+    def _drop_schemas(self, node: Node) -> None:
+        """A mounted table becomes a subquery, which has no schema: `a.obs.n` has to read `obs.n`."""
+        refs = [holder[slot] for holder, slot in leaf_slots(node, "from_table")]
+        aliases = [fold_case(tree.alias_of(ref)) for ref in refs]
+        for ref in refs:
+            path = path_of(ref) if ref["type"] == "BASE_TABLE" and not ref["alias"] else []
+            if len(path) > 1 and self.sources.opener(path):
+                ref["alias"] = path[-1] if aliases.count(fold_case(path[-1])) == 1 else ".".join(path)
+                for names in (part["column_names"] for part in tree.walk(node) if "column_names" in part):
+                    if list(map(fold_case, names[:-1][: len(path)])) == list(map(fold_case, path)):
+                        names[: len(path)] = [ref["alias"]]
 
     def _expressions(self, holder: Any, scope: Scope, level: Level) -> None:
         for expression in tree.children(holder):
@@ -304,7 +317,7 @@ def _is_text(expression: Node) -> bool:
 
 def _needs_name(item: Node, scope: Scope) -> bool:
     """`to_xarray` finds dimensions and units by name, so a computed column with either needs its name spelled out."""
-    if item["class"] == "COLUMN_REF":
+    if item["class"] in ("COLUMN_REF", "POSITIONAL_REFERENCE"):
         return False
     return scope.origin(item).column is not None or tree.signature(item) in map(tree.signature, scope.group_keys())
 

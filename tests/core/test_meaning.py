@@ -169,3 +169,8 @@ def test_a_real_file():
     with xr.open_dataset(shared("real/netcdf/ostia_monthly.nc")) as ds:
         query = "SELECT count(*), count(surface_temperature), avg(surface_temperature) FROM ds"
         assert ds.sql(query).fetchall() == [(419904, 308934, pytest.approx(300.80844))]
+
+
+def test_columns_may_be_qualified_by_their_source(weather):
+    query = "SELECT max(ds.lat_lon.area - b.lat_lon.area) FROM ds.lat_lon JOIN b.lat_lon USING (lat, lon)"
+    assert one(weather.sql(query, tables={"b": weather - 2})) == pytest.approx(2)
