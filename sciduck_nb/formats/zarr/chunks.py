@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from sciduck_nb.errors import StaleResultError
 from sciduck_nb.formats.zarr.codecs import Sharding
 from sciduck_nb.formats.zarr.metadata import ArrayMetadata
 from sciduck_nb.storage import LocalLocation, Location
+from sciduck_nb.storage.location import Buffer
 from sciduck_nb.tables import ChunkedArray, Region, Shared, regular_edges
+
+MOST_VERSIONS_KEPT = 100_000
 
 
 class ZarrArray(ChunkedArray):
@@ -26,6 +32,7 @@ class ZarrArray(ChunkedArray):
         for axis, lengths in metadata.lengths.items():
             edges[axis] = np.unique(np.minimum(np.append(0, lengths.cumsum()), self.shape[axis]))
         self.edges = tuple(edges)
+        self._versions: dict[int, int] = {}
         self._decode = metadata.sharding.inner if metadata.sharding else metadata.pipeline(self.chunk_shape)
 
     def read(self, region: Region, shared: Shared) -> np.ndarray:
@@ -44,35 +51,56 @@ class ZarrArray(ChunkedArray):
         values = decode(data)
         return values if values.shape == shape else values[tuple(map(slice, shape))]
 
-    def _chunk(self, index: list[int]) -> bytes | memoryview | None:
-        try:
-            return self.location.child(self.metadata.key(tuple(index))).read()
-        except FileNotFoundError:
-            self._check_present()
-            return None
+    def _chunk(self, index: list[int]) -> Buffer | None:
+        return self._fetch(self.location.child(self.metadata.key(tuple(index))), lambda chunk: chunk.read())
 
-    def _inner_chunk(self, sharding: Sharding, index: list[int], shared: Shared) -> bytes | memoryview | None:
+    def _inner_chunk(self, sharding: Sharding, index: list[int], shared: Shared) -> Buffer | None:
         key = self.metadata.key(tuple(n // count for n, count in zip(index, sharding.counts, strict=True)))
-        shard = self.location.child(key)
+        # The Location that read the index reads the chunks too, so that it notices a shard replaced in between.
+        shard = shared.cached((id(self), key, "location"), partial(self.location.child, key))
         spans = shared.cached((id(self), key), partial(self._shard_index, sharding, shard))
         inside = tuple(n % count for n, count in zip(index, sharding.counts, strict=True))
         span = None if spans is None else sharding.span(spans, inside)
-        return None if span is None else shard.read_range(*span)
+        if span is None:
+            return None
+        data = shard.read_range(*span)
+        if isinstance(shard, LocalLocation):
+            self._check_unchanged(shard)
+        return data
 
     def _shard_index(self, sharding: Sharding, shard: Location) -> np.ndarray | None:
+        size = sharding.index_size
+        data = self._fetch(
+            shard, lambda _: shard.read_range(0, size) if sharding.index_at_start else shard.read_tail(size)
+        )
         try:
-            size = sharding.index_size
-            data = shard.read_range(0, size) if sharding.index_at_start else shard.read_tail(size)
-        except FileNotFoundError:
-            self._check_present()
-            return None
-        try:
-            return sharding.index(data)
+            return None if data is None else sharding.index(data)
         except ValueError as error:
             raise ValueError(f"the index of its shard is damaged: {error}") from None
 
-    def _check_present(self) -> None:
-        """The chunks of a deleted array must not pass for unwritten ones."""
-        document = self.location.child("zarr.json" if self.metadata.version == 3 else ".zarray")
-        if isinstance(document, LocalLocation) and not document.exists():
-            raise FileNotFoundError("the array has been deleted")
+    def _fetch(self, stored: Location, read: Callable[[Location], Buffer]) -> Buffer | None:
+        """None for an object that was never written."""
+        try:
+            data = read(stored)
+        except FileNotFoundError:
+            data = None
+        if isinstance(stored, LocalLocation):
+            document = "zarr.json" if self.metadata.version == 3 else ".zarray"
+            if data is None and not self.location.child(document).exists():
+                raise FileNotFoundError("the array has been deleted")
+            self._check_unchanged(stored)
+        return data
+
+    def _check_unchanged(self, stored: LocalLocation) -> None:
+        """Writing a region changes no metadata, so a table's stamp can miss it."""
+        key, version = hash(stored.local_path), hash(stored.stamp())
+        if self._versions.get(key, version) != version:
+            raise StaleResultError(
+                f"{self.label} has changed since this query was submitted, so its rows could differ. "
+                "Run the query again, or call persist() on a result to keep its rows."
+            )
+        if len(self._versions) < MOST_VERSIONS_KEPT:
+            self._versions[key] = version
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_versions": {}}

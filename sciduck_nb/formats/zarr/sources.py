@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from sciduck_nb.errors import SqlError
@@ -61,6 +62,11 @@ def catalog_of(call: Call, more: Sequence[str] = ()) -> ZarrCatalog:
 
 def read_zarr(call: Call) -> Table | Collection:
     selectors = selectors_of(call)
+    if len(call.args) == 1 and call.types[0] == "TABLE" and hasattr(node := call.args[0], "store_path") and node.path:
+        # Opened from the root, a group keeps the coordinates of its ancestors.
+        key = "array_path" if selectors.array_path is not None or hasattr(node, "shape") else "group_path"
+        inside: dict[str, Any] = {key: f"{node.path}/{getattr(selectors, key) or ''}".strip("/")}
+        selectors, call = replace(selectors, **inside), replace(call, args=[node.store])
     catalog = catalog_of(call)
     with opening(catalog.label):
         return catalog.read(selectors)
