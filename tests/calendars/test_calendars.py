@@ -162,10 +162,12 @@ def test_model_date_joins_observations():
 def test_aliases_subqueries_and_windows():
     ds = daily("360_day")
     query = """SELECT date_trunc('month', time) AS m, month(m), count(*) FROM ds
-        GROUP BY ALL HAVING m >= '2001-11-01' ORDER BY year(m), month(m)"""
+        GROUP BY 1 HAVING m >= '2001-11-01' ORDER BY year(m), month(m)"""
     assert [row[1:] for row in ds.sql(query).fetchall()] == [(11, 30), (12, 30)]
     query = "WITH t(d) AS (SELECT time FROM ds) SELECT day(max(d)), 'to ' || max(d) FROM t WHERE d < '2000-03-01'"
     assert ds.sql(query).fetchall() == [(30, "to 2000-02-30 00:00:00")]
+    assert column(ds, "sum(v) OVER (ORDER BY time RANGE INTERVAL 1 DAY PRECEDING)")[59:61] == [58 + 59, 59 + 60]
+    assert column(ds, "day(CASE WHEN v = 0 THEN time ELSE '2000-02-30' END)")[:2] == [1, 30]
     assert ds.sql("SELECT month(time), year(time) FROM ds").columns == ['"month"("time")', '"year"("time")']
 
 
@@ -220,3 +222,10 @@ def test_how_dates_leave():
     assert list(result.to_pandas()["time"]) == [date]
     count = result.to_arrow()["time"][0]["cftime_360_day"].as_py()
     assert cftime.num2date(count, "microseconds since 1970-01-01", "360_day") == date
+
+
+def test_to_zarr_keeps_the_calendar(con, tmp_path):
+    ds = daily("360_day", 90)
+    ds.sql("FROM ds").to_zarr(tmp_path / "a.zarr")
+    xr.testing.assert_equal(xr.open_zarr(tmp_path / "a.zarr"), ds)
+    assert con.sql(f"SELECT v FROM '{tmp_path}/a.zarr' WHERE time = '2000-02-30'").fetchall() == [(59,)]

@@ -38,6 +38,7 @@ _NEIGHBOUR = {
     "COMPARE_GREATERTHAN": "before",
     "COMPARE_LESSTHANOREQUALTO": "before",
 }
+_MONTHS = "12 * year(x) + month(x)"
 _OPPOSITE = {"before": "after", "after": "before", None: None}
 _STARTS_AS_DATE = re.compile(r"\s*-?\d+-\d+-\d")
 #: The calendars that each connection has met. Until it meets one, only plainly temporal expressions are probed.
@@ -64,6 +65,10 @@ def expression(node: Node, scope: Scope) -> None:
         _align([node["input"], node["lower"], node["upper"]], scope, [None, "after", "before"])
     elif node["type"] in ("COMPARE_IN", "COMPARE_NOT_IN", "OPERATOR_COALESCE"):
         _align(node["children"], scope)
+    elif kind == "CASE":
+        _align([*(check["then_expr"] for check in node["case_checks"]), node["else_expr"]], scope)
+    elif kind == "WINDOW":
+        _window(node, scope)
     elif node.get("subquery_type") == "ANY" and _met.get(scope.definitions):
         _align([node["child"], tree.scalar(node["subquery"]["node"])], scope)
 
@@ -296,13 +301,24 @@ def _arithmetic(node: Node, sign: int, arguments: list[Node], scope: Scope) -> N
     date, other = arguments if left else arguments[::-1]
     if _is_interval(other) or str(_type(other, scope)) in ("INTERVAL", "duration[us]"):
         if left or sign > 0:
-            months = _evaluated("12 * year(x) + month(x)", other, scope) if _is_constant(other, scope) else None
+            months = _evaluated(_MONTHS, other, scope) if _is_constant(other, scope) else None
             _replace(node, functions.shifted(calendar, sign, months), calendar, x=date, y=other)
     elif sign < 0 and tree.integer_of(other) is None:
         _align(arguments, scope)
         _replace(node, functions.difference(calendar), x=arguments[0], y=arguments[1])
     else:
         raise SqlError(f"Only an INTERVAL can be added to or taken from a {calendar.name} date: INTERVAL 1 DAY.")
+
+
+def _window(node: Node, scope: Scope) -> None:
+    """A RANGE of days or hours is the same on the counts taken as timestamps."""
+    ends = [end for end in (node.get("start_expr"), node.get("end_expr")) if end]
+    if ends and len(node["orders"]) == 1 and all(_is_interval(end) and _is_constant(end, scope) for end in ends):
+        key = node["orders"][0]["expression"]
+        if calendar := _calendar(key, scope):
+            if any(_evaluated(_MONTHS, end, scope) for end in ends):
+                raise SqlError(f"Give a RANGE of {calendar.name} dates in days, not in months or years.")
+            _replace(key, f"make_timestamp({functions.count(calendar)})", x=tree.clone(key))
 
 
 def _membership(items: Node, value: Node, scope: Scope) -> None:
