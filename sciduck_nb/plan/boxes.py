@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from sciduck_nb.plan.comparisons import is_constant
 from sciduck_nb.plan.frame import Frame
-from sciduck_nb.plan.nested import locate
+from sciduck_nb.plan.nested import locate, value_type
 from sciduck_nb.plan.view import source_columns
 from sciduck_nb.sql import tree
 from sciduck_nb.sql.tree import Node, Ref
@@ -41,7 +41,7 @@ class Boxes:
         self.schema = pa.schema(ends)
 
     def _line_type(self, path: Path) -> pa.DataType:
-        type = self.frame.table.by_name[path[0]].type
+        type = value_type(self.frame.table.by_name[path[0]].type)
         for name in path[1:]:
             type = next(field.type for field in type if fold_case(field.name) == name)
         return pa.int64() if pa.types.is_integer(type) else pa.float64() if pa.types.is_floating(type) else type
@@ -172,7 +172,7 @@ def _tighter(one: pa.Array, other: pa.Array, end: int) -> pa.Array:
 
 def _on_line(values: pa.Array, line: pa.DataType, end: int) -> pa.Array | None:
     """Limits that are no tighter than DuckDB's comparison, or None if that casts the column to something else."""
-    given = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
+    given = value_type(values.type)
     if line == pa.string():
         is_text = pa.types.is_string(given) or pa.types.is_large_string(given) or pa.types.is_string_view(given)
         return values.cast(line) if is_text else None

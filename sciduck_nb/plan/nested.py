@@ -25,6 +25,11 @@ def _operation(expression: Node) -> tuple[str, list[Node]]:
     return expression["type"], expression.get("children", [])
 
 
+def value_type(type: pa.DataType) -> pa.DataType:
+    """The type as SQL sees it."""
+    return type.value_type if pa.types.is_dictionary(type) else type
+
+
 def locate(lowered: Node, table: Table, beside: list[Any] | None = None) -> tuple[Path, pa.DataType] | None:
     """The column or nested field that an expression is, in folded case, and its type.
 
@@ -32,7 +37,7 @@ def locate(lowered: Node, table: Table, beside: list[Any] | None = None) -> tupl
     """
     if (name := plain_column(lowered)) is not None:
         column = table.by_name[fold_case(name)]
-        return None if column.cast else ((fold_case(name),), column.type)
+        return None if column.cast else ((fold_case(name),), value_type(column.type))
     operation, operands = _operation(lowered)
     if not operands or operation not in _EXTRACTS | _ELEMENTS or not (parent := locate(operands[0], table, beside)):
         return None

@@ -60,13 +60,13 @@ class FrameWhere(Where):
     def boxes(self, *paths: Path) -> pa.Table | None:
         boxes = Boxes(self.frame, paths)
         own = [lowered for lowered in self.own if boxes.concern(lowered)]
-        found = [boxes.of_all(own)]
         across = [c.lowered for c in self.frame.conditions if c.lowered and c.required and c.others]
-        if any(map(boxes.concern, across)) and self._has_smaller_side():
-            found += [boxes.of_all([c.lowered for c in ties if c.lowered], keys) for keys, ties in self.joined]
-            own += across
-        limited = boxes.intersection(found)
-        return None if limited is None or self._may_collate(own) else limited
+        is_joined = any(map(boxes.concern, across)) and self._has_smaller_side()
+        if not (own or is_joined) or self._may_collate(own + across):
+            return None
+        joined = self.joined if is_joined else []
+        by_joins = [boxes.of_all([c.lowered for c in ties if c.lowered], keys) for keys, ties in joined]
+        return boxes.intersection([boxes.of_all(own), *by_joins])
 
     def _has_smaller_side(self) -> bool:
         """Reading a source of like size for its keys would cost more than it saves."""
@@ -80,7 +80,8 @@ class FrameWhere(Where):
 
     def _may_collate(self, conditions: list[Node]) -> bool:
         """Whether text might be compared by something other than its bytes."""
-        if any(part.get("class") == "COLLATE" for part in tree.walk([conditions, self.frame.node["from_table"]])):
+        visible = [conditions, self.frame.node["from_table"], list(self.context.ctes)]
+        if any(part.get("class") == "COLLATE" for part in tree.walk(visible)):
             return True
         sql = "SELECT current_setting('default_collation') <> ''"
         if len(self.frame.leaves) > 1 or any(part["class"] == "SUBQUERY" for part in tree.parts(conditions)):
@@ -94,8 +95,6 @@ class FrameWhere(Where):
     def fields_used(self, column: str) -> set[Path] | None:
         used = {path[1:] for path in self._paths or () if path[0] == fold_case(column)}
         return None if not used or () in used else used
-
-    bounds = values = None  # type: ignore[assignment]
 
 
 def narrow(frame: Frame) -> None:

@@ -12,7 +12,7 @@ CONTIGS = [f"chr{number}" for number in range(1, 11)]
 
 
 def keyed_variants(count, partitions):
-    t = hl.utils.range_table(count, partitions)
+    t = hl.utils.range_table(count, partitions).key_by()
     bases, each = hl.literal(["A", "C", "G", "T"]), count // len(CONTIGS)
     locus = hl.locus(hl.literal(CONTIGS)[t.idx // each], 1 + t.idx % each * 200 + hl.rand_int32(200), "GRCh38")
     t = t.annotate(locus=locus, base=hl.rand_int32(4))
@@ -23,7 +23,7 @@ def make(folder):
     t = keyed_variants(5_000_000, 16)
     rsid = hl.or_missing(hl.rand_bool(0.7), "rs" + hl.str(hl.rand_int32(10**9)))
     t = t.annotate(rsid=rsid, AF=hl.rand_unif(0, 1) ** 4, idx=hl.int64(t.idx))
-    t.key_by()._key_by_assert_sorted("locus", "alleles").write(f"{folder}/variants.ht", overwrite=True)
+    t._key_by_assert_sorted("locus", "alleles").write(f"{folder}/variants.ht", overwrite=True)
 
     def maybe(value):
         return hl.or_missing(hl.rand_bool(0.9), value)
@@ -50,7 +50,7 @@ def make(folder):
         vep=hl.struct(worst=consequence(0).terms[0], transcripts=hl.range(1 + hl.rand_int32(6)).map(consequence)),
         depth_histogram=histogram,
     )
-    t.key_by()._key_by_assert_sorted("locus", "alleles").write(f"{folder}/sites.ht", overwrite=True)
+    t._key_by_assert_sorted("locus", "alleles").write(f"{folder}/sites.ht", overwrite=True)
 
     t = keyed_variants(20_000, 8).annotate(p=hl.rand_unif(0, 0.7) ** 2)
 
@@ -59,7 +59,7 @@ def make(folder):
         fields = hl.struct(GT=maybe(call), AD=[hl.rand_int32(30), hl.rand_int32(30)], DP=hl.rand_int32(60))
         return hl.or_missing(hl.rand_bool(0.98), fields.annotate(GQ=hl.rand_int32(100)))
 
-    t = t.annotate(entries=hl.range(1000).map(entry)).key_by()._key_by_assert_sorted("locus", "alleles")
+    t = t.annotate(entries=hl.range(1000).map(entry))._key_by_assert_sorted("locus", "alleles")
     t = t.annotate_globals(cols=hl.range(1000).map(lambda c: hl.struct(s="S" + hl.str(c))))
     t._unlocalize_entries("entries", "cols", ["s"]).write(f"{folder}/genotypes.mt", overwrite=True)
 

@@ -6,6 +6,7 @@ FORMAT = Format(
     __name__,
     suffixes=(".ht", ".mt", ".vds", ".mt/rows", ".mt/cols", ".vds/reference_data", ".vds/variant_data"),
     open_path="store:open_path",
+    recognises="store:recognises",
     table_functions={
         "hail_scan_table": "store:scan_table",
         "hail_scan_matrixtable": "store:scan_matrixtable",

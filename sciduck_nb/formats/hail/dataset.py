@@ -49,7 +49,10 @@ def read_matrixtable(path: str | os.PathLike[str], storage_options: Mapping[str,
     named = [(name, variable) for name, (_, variable) in zip(names, variables + coords, strict=True)]
     dataset = xr.Dataset(dict(named[: len(variables)]), dict(named[len(variables) :]))
     labels = [name for name in dataset.coords if dataset[name].dims == (COLS,)]
-    return dataset.set_xindex(labels[0]) if len(labels) == 1 else dataset
+    for dim, size in ((ROWS, matrix.rows.row_count), (COLS, matrix.per_row)):
+        if dim not in dataset.dims:
+            dataset.coords[dim] = np.arange(size)
+    return dataset.set_xindex(labels) if len(labels) == 1 else dataset
 
 
 def _lazy(blocks: list[Any], dtype: str, *widths: int) -> da.Array:

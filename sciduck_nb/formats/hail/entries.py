@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sciduck_nb.formats.hail import columns as build
 from sciduck_nb.formats.hail import kernel as k
@@ -27,6 +28,17 @@ REPEATED_BYTES = 16 << 20
 ROW, COL, ENTRY = range(3)
 
 
+def _type_on(side: int, type: pa.DataType) -> pa.DataType:
+    """Entries refer to the text of their row and column, uncopied. DuckDB cannot take nested values that way."""
+    return pa.dictionary(pa.int32(), type) if side != ENTRY and type == pa.string() else type
+
+
+def _spread(values: pa.Array, indices: np.ndarray) -> pa.Array:
+    if values.type == pa.string():
+        return pa.DictionaryArray.from_arrays(indices, values, safe=False)
+    return pc.take(values, indices, boundscheck=False)
+
+
 class Entries(Partitioned):
     def __init__(self, rows: HailTable, cols: HailTable, entries: RowSet) -> None:
         self.rows, self.cols, self.entries = rows, cols, entries
@@ -41,8 +53,11 @@ class Entries(Partitioned):
         names = distinct_names([field.name for _, field in fields])
         #: Each column's side, and its name there.
         self.origins = {name: (side, field.name) for name, (side, field) in zip(names, fields, strict=True)}
-        columns = [Column(name=name, type=field.type) for name, (_, field) in zip(names, fields, strict=True)]
+        columns = [
+            Column(name=name, type=_type_on(side, f.type)) for name, (side, f) in zip(names, fields, strict=True)
+        ]
         super().__init__(rows.store, rows.rowset, rows.counts, columns, cols.row_count)
+        self.is_counted = self.type.required
         self._chosen_cols: np.ndarray | None = None
 
     def _on(self, side: int, names: Sequence[str]) -> dict[str, str]:
@@ -130,7 +145,8 @@ class _ReadEntries:
     def __call__(self, shared: Shared) -> Piece:
         runs, piece = self.slice.runs(shared, self.entries), Piece()
         if len(runs):
-            piece = _MoreEntries(self.rows and Cursor(self.rows, runs), Cursor(self.entries, runs), self.layout)(shared)
+            rows = Cursor(self.rows, runs) if self.rows else None
+            piece = _MoreEntries(rows, Cursor(self.entries, runs), self.layout)(shared)
         piece.chunks = int(self.slice.start == 0)
         return piece
 
@@ -142,7 +158,6 @@ class _MoreEntries:
     layout: _Layout
     #: Rows that are decoded and wait for their entries.
     waiting: pa.RecordBatch | None = None
-    row_bytes: float = 0
 
     def __call__(self, shared: Shared) -> Piece:
         return gather(self._step, self.entries, self, shared)
@@ -152,21 +167,27 @@ class _MoreEntries:
         assert part.columns
         if self.rows is not None and not self.waiting:
             self.waiting, size = self.rows.batch()
-            self.row_bytes = self.waiting.nbytes / len(self.waiting)
-        repeated = self.row_bytes + (layout.cols.nbytes / part.columns if layout.cols else 0)
+        repeated = sum(batch.nbytes / len(batch) for batch in (self.waiting, layout.cols) if batch)
         most = max(1, int(min(BATCH_CELLS, REPEATED_BYTES / (repeated + 1)) / part.columns))
         decoded = self.entries.next(min(most, len(self.waiting)) if self.waiting else most)
         with reading(part.file):
             cells = Cells.of(part, decoded)
             count = int(cells.ends[-1])
             entries = build.fields(decoded, cells.entry, count)
-        rows = cells.rows if self.rows else None
-        cols = cells.cols if layout.cols or layout.chosen_cols is not None else None
-        if layout.chosen_cols is not None and cols is not None:
-            kept = np.flatnonzero(layout.chosen_cols[cols])
-            entries = {name: values.take(kept) for name, values in entries.items()}
-            count, rows, cols = len(kept), None if rows is None else rows[kept], cols[kept]
-        sides = [self.waiting and self.waiting.take(rows), layout.cols and layout.cols.take(cols), entries]
-        self.waiting = self.waiting and self.waiting.slice(decoded.rows)
-        fields = {name: sides[origin[0]][origin[1]] for name, origin in layout.origins.items() if origin}
+        kept = None if layout.chosen_cols is None else np.flatnonzero(layout.chosen_cols[cells.cols])
+        found = {(ENTRY, name): values if kept is None else values.take(kept) for name, values in entries.items()}
+        if self.waiting:
+            found |= _along(ROW, self.waiting.slice(0, decoded.rows), cells.rows, kept)
+            self.waiting = self.waiting.slice(decoded.rows)
+        if layout.cols:
+            found |= _along(COL, layout.cols, cells.cols, kept)
+        fields = {name: found[origin] for name, origin in layout.origins.items() if origin}
+        count = count if kept is None else len(kept)
         return pa.record_batch(fields) if fields else fieldless(count, list(layout.origins)), size + decoded.size
+
+
+def _along(
+    side: int, batch: pa.RecordBatch, indices: np.ndarray, kept: np.ndarray | None
+) -> dict[tuple[int, str], pa.Array]:
+    indices = indices if kept is None else indices[kept]
+    return {(side, name): _spread(batch[name], indices) for name in batch.column_names}

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import json
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from sciduck_nb.formats.hail import columns
 from sciduck_nb.formats.hail.decode import decode
+from sciduck_nb.formats.hail.frames import VARINT_FRAMES
 from sciduck_nb.formats.hail.keys import KeyLine
-from sciduck_nb.formats.hail.metadata import METADATA, Damage, interpreting, parse_json, plain_name, read_json
+from sciduck_nb.formats.hail.metadata import METADATA, Damage, interpreting, parse_json, plain_name
 from sciduck_nb.formats.hail.program import compile_program
 from sciduck_nb.formats.hail.rowset import IndexSpec
 from sciduck_nb.formats.hail.stream import END, Stream, offset_of
@@ -21,7 +25,8 @@ from sciduck_nb.tables import Shared, fold_case
 ROW, OFFSET, ENTRIES_OFFSET = range(3)
 MOST_HEIGHT = 64
 NODE_READ_BYTES = 128 << 10
-TAIL_BYTES = 64 << 10
+TAIL_BYTES = 8 << 10
+MOST_DESCRIPTION_BYTES = 16 << 20
 
 
 @dataclass
@@ -48,27 +53,18 @@ class Index:
     @staticmethod
     def open(spec: IndexSpec, part: str, rows: int) -> Index | None:
         """None if the index was not copied with the store, which is then scanned."""
-        file = spec.folder.child(f"{part}.idx")
-        with interpreting(file):
-            if file.child(METADATA).exists():
-                described = read_json(file.child(METADATA))
-                file = file.child(plain_name(described["indexPath"]))
-                end = file.size()
-            elif file.exists():
-                size = file.size()
-                start = max(0, size - TAIL_BYTES)
-                tail = bytes(file.read_range(start, size))
-                end = int.from_bytes(tail[-8:], "little")
-                if not size - 256 * TAIL_BYTES <= end < size - 8:
-                    raise Damage("the index is truncated")
-                described = parse_json(
-                    tail[end - start : -8] if end >= start else bytes(file.read_range(end, size - 8))
-                )
-            else:
-                return None
-            if described["nKeys"] != rows or not 2 <= described["height"] <= MOST_HEIGHT:
-                raise Damage("the index does not match its partition")
-            return Index(spec, file, (int(described["rootOffset"]), end), int(described["height"]), rows)
+        place = spec.folder.child(f"{part}.idx")
+        # The likelier layout is tried first, to save a request.
+        layouts = [_one_file, _folder] if spec.leaf.buffers.framing == VARINT_FRAMES else [_folder, _one_file]
+        with interpreting(place):
+            for layout in layouts:
+                # A bucket that may not be listed refuses to say that a file is absent.
+                with suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError):
+                    file, described, end = layout(place)
+                    if described["nKeys"] != rows or not 2 <= described["height"] <= MOST_HEIGHT:
+                        raise Damage("the index does not match its partition")
+                    return Index(spec, file, (int(described["rootOffset"]), end), int(described["height"]), rows)
+        return None
 
     def find(self, shared: Shared, targets: np.ndarray, line: KeyLine | None = None, side: str = "left") -> np.ndarray:
         """The place at which each sorted target would be inserted. Without a line, targets are row numbers."""
@@ -115,13 +111,31 @@ class Index:
         node = columns.fields(decoded, program.root, 1)
         entries = node[items].values
         places = np.zeros((len(entries), 3), np.int64)
-        first = node["first_idx"][0].as_py() if is_leaf else None
-        places[:, ROW] = first + np.arange(len(entries)) if is_leaf else _numbers(entries, "first_idx")
+        if is_leaf:
+            places[:, ROW] = node["first_idx"][0].as_py() + np.arange(len(entries))
+        else:
+            places[:, ROW] = _numbers(entries, "first_idx")
         places[:, OFFSET] = _numbers(entries, offset)
         if "entries_offset" in entries.field(annotation).type.names:
             places[:, ENTRIES_OFFSET] = _numbers(entries.field(annotation), "entries_offset")
         points = line.points(entries.field(key)) if line is not None else None
         return _Node(places, points, None if is_leaf else _numbers(entries, "index_file_offset"))
+
+
+def _one_file(file: Location) -> tuple[Location, Any, int]:
+    """The file of nodes, its description, and where its nodes end."""
+    tail = bytes(file.read_tail(TAIL_BYTES))
+    size, end = file.size(), int.from_bytes(tail[-8:], "little")
+    if not size - MOST_DESCRIPTION_BYTES <= end < size - 8:
+        raise Damage("the index is truncated")
+    text = tail[end - size : -8] if size - end <= len(tail) else bytes(file.read_range(end, size - 8))
+    return file, json.loads(text), end
+
+
+def _folder(folder: Location) -> tuple[Location, Any, int]:
+    described = parse_json(bytes(folder.child(METADATA).read()))
+    file = folder.child(plain_name(described["indexPath"]))
+    return file, described, file.size()
 
 
 def _numbers(structs: pa.StructArray, name: str) -> np.ndarray:

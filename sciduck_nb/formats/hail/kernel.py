@@ -5,6 +5,8 @@ value costs one jump. Every read is checked against the end of the input. Lists 
 pool before they write. Nothing is undone on stopping: whatever lies past the last whole row is never looked at.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 
@@ -91,7 +93,7 @@ def _numbers(
 
 
 @njit(cache=True, nogil=True)
-def run(program: np.ndarray, start: int, size: int, most_rows: int, tag: int) -> tuple[int, int, int, int]:
+def run(program: np.ndarray, start: int, size: int, most_rows: int, tag: int) -> tuple[int, int, int, Any]:
     """Decode rows that each follow a tag byte.
 
     Gives why it stopped, the whole rows and their bytes, and then the bytes needed or the instruction lacking room.
@@ -235,7 +237,7 @@ def unpack_calls(calls: np.ndarray, offsets: np.ndarray, alleles: np.ndarray, ph
         alleles[np.uint64(used)] = low if ploidy == 2 else index
         alleles[np.uint64(used + 1)] = high - low * (call & 1)
         sound &= ploidy != 3
-        used += min(ploidy, 2)
+        used += int(ploidy) if ploidy < 3 else 2
         offsets[slot + 1] = used
         phased[slot] = call & 1
     return sound

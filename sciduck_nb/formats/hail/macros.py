@@ -17,7 +17,8 @@ _MACROS = {
         WHEN hail_is_hom_ref(gt) THEN 'hom_ref' END""",
     "hail_call_text(gt)": """CASE WHEN len(gt.alleles) = 0 THEN if(gt.phased, '|-', '-')
         WHEN len(gt.alleles) = 1 AND gt.phased THEN '|' || gt.alleles[1]
-        ELSE array_to_string(gt.alleles, if(gt.phased, '|', '/')) END""",
+        WHEN len(gt.alleles) = 1 THEN gt.alleles[1]::VARCHAR
+        ELSE gt.alleles[1] || if(gt.phased, '|', '/') || gt.alleles[2] END""",
     "hail_dict_get(dict, wanted)": """list_filter(
         hail_dict_pairs(dict, dict), lambda hail_entry: hail_entry.key IS NOT DISTINCT FROM wanted)[1].value""",
 }

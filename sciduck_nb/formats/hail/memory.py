@@ -37,11 +37,13 @@ load8, load32, load64 = map(_loader, (8, 32, 64))
 store8, store32, store64 = map(_storer, (8, 32, 64))
 
 
-@intrinsic
-def copy(typing: Any, target: Any, source: Any, size: Any) -> Any:
+def _copy(typing: Any, target: Any, source: Any, size: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         target, source = (builder.inttoptr(address, cgutils.voidptr_t) for address in args[:2])
         cgutils.raw_memcpy(builder, target, source, args[2], 1)
         return context.get_dummy_value()
 
     return types.void(types.int64, types.int64, types.int64), generate
+
+
+copy: Any = intrinsic(_copy)

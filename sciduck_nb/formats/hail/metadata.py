@@ -53,10 +53,9 @@ def interpreting(file: object) -> Iterator[None]:
 def read_json(file: Location) -> Any:
     """A JSON file, gzipped or not. The value is shared between callers, so it must not be changed."""
     with interpreting(file):
-        return parse_json(bytes(file.read()))
+        return _parse_once(bytes(file.read()))
 
 
-@functools.lru_cache(maxsize=32)
 def parse_json(content: bytes) -> Any:
     if content.startswith(b"\x1f\x8b"):
         unzipper = zlib.decompressobj(wbits=31)
@@ -69,6 +68,10 @@ def parse_json(content: bytes) -> Any:
     if len(content) > MOST_METADATA_BYTES:
         raise TooLarge(f"the metadata is larger than {MOST_METADATA_BYTES >> 20} MiB")
     return json.loads(content)
+
+
+#: Keyed by content, so it is never stale.
+_parse_once = functools.lru_cache(maxsize=16)(parse_json)
 
 
 def plain_name(name: Any) -> str:

@@ -87,8 +87,9 @@ class Slice:
     ranges: Ranges | None = None
 
     def open_index(self, shared: Shared) -> Index | None:
-        spec = self.index
-        return spec and shared.cached((spec.folder, self.name), lambda: Index.open(spec, self.name, self.rows))
+        if (spec := self.index) is None:
+            return None
+        return shared.cached((spec.folder, self.name), lambda: Index.open(spec, self.name, self.rows))
 
     def runs(self, shared: Shared, part: Part | None) -> np.ndarray:
         """The first place of each run of rows, and the place after its last. `part` is the larger file to be read."""

@@ -5,8 +5,9 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Callable, Hashable
 from functools import cached_property, partial
+from typing import Any
 
-from sciduck_nb.errors import SourceError
+from sciduck_nb.errors import ReadError, SourceError
 from sciduck_nb.formats import Call
 from sciduck_nb.formats.hail.entries import Entries
 from sciduck_nb.formats.hail.genomes import contigs_of
@@ -27,9 +28,12 @@ class Store:
 
     def __init__(self, location: Location) -> None:
         self.location, self.file = location, location.child(METADATA)
-        if not self.file.exists():
-            raise SourceError(_not_a_store(location))
-        self.spec = read_json(self.file)
+        try:
+            self.spec = read_json(self.file)
+        except ReadError:
+            if self.file.exists():
+                raise
+            raise SourceError(_not_a_store(location)) from None
         with interpreting(self.file):
             if "file_version" not in self.spec:
                 raise SourceError(f"{location} has no file version. If Hail 0.1 wrote it, export it with that release.")
@@ -71,23 +75,23 @@ class Store:
         with interpreting(self.file):
             return open_rowset(self.spec["components"][component]["rel_path"], self.inside)
 
-    def _table(self, component: str, counted_in: Location | None) -> HailTable:
+    def _counted(self, component: str, file: Location, spec: Any) -> HailTable:
         rowset = self._rowset(component)
-        with interpreting(counted_in or self.file):
-            spec = self.spec if counted_in is self.file else counted_in and read_json(counted_in)
-            counts = spec["components"]["partition_counts"]["counts"] if counted_in else [1]
+        with interpreting(file):
+            counts = spec["components"]["partition_counts"]["counts"]
             if len(counts) != len(rowset.parts) or not all(type(n) is int and 0 <= n < MOST_ROWS for n in counts):
                 raise Damage("the row counts do not match the partitions")
         return HailTable(self, rowset, counts)
 
     def rows(self) -> HailTable:
-        return self._table("rows", self.file)
+        return self._counted("rows", self.file, self.spec)
 
     def globals(self) -> HailTable:
-        return self._table("globals", None)
+        return self._counted("globals", self.file, {"components": {"partition_counts": {"counts": [1]}}})
 
     def cols(self) -> HailTable:
-        return self._table("cols", self.location.child(f"cols/{METADATA}"))
+        file = self.location.child(f"cols/{METADATA}")
+        return self._counted("cols", file, read_json(file))
 
     def col_key(self) -> tuple[str, ...]:
         with interpreting(self.file):
@@ -127,6 +131,11 @@ def open_table(location: Location) -> HailTable:
     if store.is_matrix:
         raise SourceError(f"{location} is a MatrixTable. Use hail_scan_matrixtable, or give its rows or cols folder.")
     return store.rows()
+
+
+def recognises(path: str, access: Access) -> bool:
+    location = access.locate(path)
+    return location.child(METADATA).exists() or _is_vds(location)
 
 
 def open_path(path: str, access: Access) -> Table | Collection:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
 import pyarrow as pa
 
 from sciduck_nb.formats.hail.keys import KeyLine, Ranges
@@ -108,7 +107,15 @@ class Partitioned(Records):
                 stop = min(start + step, count)
                 yield (
                     p,
-                    Slice(self.rowset.parts[p], count, self.rowset.index, start, stop, ranges and self.line, ranges),
+                    Slice(
+                        self.rowset.parts[p],
+                        count,
+                        self.rowset.index,
+                        start,
+                        stop,
+                        self.line if ranges else None,
+                        ranges,
+                    ),
                 )
 
     def planned(self, tasks: Any) -> Work:
@@ -121,6 +128,8 @@ class Partitioned(Records):
 
 
 class HailTable(Partitioned):
+    is_counted = True
+
     def __init__(self, store: Store, rowset: RowSet, counts: list[int]) -> None:
         self.type = rowset.encoding.type
         columns = [Column(name=field.name, type=field.type) for field in self.type.arrow]
