@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from sciduck_nb.errors import SqlError
 from sciduck_nb.formats import Call
-from sciduck_nb.formats.blockmatrix.matrix import BlockMatrix, open_matrix
+from sciduck_nb.formats.blockmatrix.matrix import MOST_BLOCK_CELLS, BlockMatrix, open_matrix
 from sciduck_nb.formats.blockmatrix.part import Part
 from sciduck_nb.scan.blocks import Block
 from sciduck_nb.scan.partials import Folder, Reduction, partial_work
@@ -165,83 +165,76 @@ def _rank(positions: Positions, edges: np.ndarray) -> np.ndarray:
     return positions.searchsorted(edges)
 
 
-def _bound(field: Field, part: Part | None) -> Field:
+def _bound(field: Field, part: Part) -> Field:
     return replace(field, array=Values(field.array.label, field.array.shape, part)) if field.name == VALUE else field
-
-
-def _add(total: Piece, piece: Piece) -> None:
-    total.batches += piece.batches
-    total.bytes += piece.bytes
 
 
 @row_work.register
 def _matrix_rows(grid: MatrixGrid, selection: Selection, columns: Sequence[str]) -> Work:
-    maker, chosen = RowMaker(grid, selection, columns), Chosen(grid, selection)
-    fields = maker.fields_read()
-    if not fields:
-        counts = (int(cells) for cells in chosen.cells)
-        return Work((partial(_blank, count) for count in counts), local_only=True)
-    reads = any(field.name == VALUE for field in fields)
-    task_cells = LIMITED_TASK_CELLS if selection.limited else ROW_TASK_CELLS
-    return chosen.work(partial(_rows, _maker_on(maker, None), reads), task_cells, reads)
+    maker, chosen = BlockRows(grid, selection, columns), Chosen(grid, selection)
+    if not maker.fields_read():
+        return Work((partial(_blank, int(count)) for count in chosen.cells), local_only=True)
+    return chosen.work(maker.run, LIMITED_TASK_CELLS if selection.limited else ROW_TASK_CELLS, maker.reads)
 
 
 def _blank(count: int, shared: Shared) -> Piece:
     return Piece([blank_rows(count)])
 
 
-def _maker_on(maker: RowMaker, part: Part | None) -> RowMaker:
-    maker = copy.copy(maker)
-    maker.fields = [_bound(field, part) for field in maker.fields]
-    maker.comparisons = [(test, _bound(field, part)) for test, field in maker.comparisons]
-    return maker
+class BlockRows(RowMaker):
+    def __init__(self, grid: Grid, selection: Selection, columns: Sequence[str]) -> None:
+        super().__init__(grid, selection, columns)
+        self.reads = any(field.name == VALUE for field in self.fields_read())
 
-
-def _rows(maker: RowMaker, reads: bool, shares: list[Share], shared: Shared, done: int = 0) -> Piece:
-    piece = Piece()
-    for share in shares:
-        piece.chunks += reads and share.number == done == 0
-        strips, bound = share.strips(reads)[done:], _maker_on(maker, share.part)
-        if reads and share.part.remote and len(strips) > 1:
-            strips, piece.rest = strips[:1], partial(_rows, maker, reads, shares, done=done + 1)
-        # Index columns are reused within a share and never again, so they stay out of the scan's cache.
-        with Shared() as columns:
-            for strip in strips:
-                _add(piece, bound.rows(strip, columns))
-    return piece
+    def run(self, shares: list[Share], shared: Shared, done: int = 0) -> Piece:
+        piece = Piece()
+        for share in shares:
+            bound = copy.copy(self)
+            bound.fields = [_bound(field, share.part) for field in self.fields]
+            bound.comparisons = [(test, _bound(field, share.part)) for test, field in self.comparisons]
+            piece.chunks += self.reads and share.number == done == 0
+            strips = share.strips(self.reads)[done:]
+            if self.reads and share.part.remote and len(strips) > 1:
+                strips, piece.rest = strips[:1], partial(self.run, shares, done=done + 1)
+            # Index columns are reused within a share and never again, so they stay out of the scan's cache.
+            with Shared() as columns:
+                for strip in strips:
+                    _add(piece, bound.rows(strip, columns))
+        return piece
 
 
 @partial_work.register
 def _matrix_partials(grid: MatrixGrid, selection: Selection, reduction: Reduction) -> Work:
-    folder, chosen = _folder_on(Folder(grid, selection, reduction), None), Chosen(grid, selection)
-    grouped = any(classes.of_position is not None for classes in reduction.classes.values())
-    if not (grouped or reduction.measures or reduction.inputs or selection.comparisons):
-        return Work([partial(_count, folder, int(chosen.cells.sum()))], local_only=True)
-    reads = VALUE in folder.fields
-    per_cell = reads or bool(reduction.inputs or reduction.measures or selection.comparisons)
-    return chosen.work(partial(_fold, folder, reads), FOLD_TASK_CELLS if per_cell else 1 << 32, reads)
+    folder, chosen = BlockFolder(grid, selection, reduction), Chosen(grid, selection)
+    if reduction.measures or reduction.inputs or selection.comparisons:
+        return chosen.work(folder.run, FOLD_TASK_CELLS, VALUE in folder.fields)
+    if any(classes.of_position is not None for classes in reduction.classes.values()):
+        return chosen.work(folder.run, MOST_BLOCK_CELLS, reads=False)
+    return Work([partial(folder.count, int(chosen.cells.sum()))], local_only=True)
 
 
-def _folder_on(folder: Folder, part: Part | None) -> Folder:
-    folder = copy.copy(folder)
-    folder.fields = {name: _bound(field, part) for name, field in folder.fields.items()}
-    folder.comparisons = [(test, _bound(field, part)) for test, field in folder.comparisons]
-    return folder
+class BlockFolder(Folder):
+    def count(self, cells: int, shared: Shared) -> Piece:
+        covered = {dim: np.zeros(1, np.int64) for dim in DIMS}
+        return Piece([self.batch(covered, np.array([cells]), [], shared)] if cells else [])
 
-
-def _count(folder: Folder, cells: int, shared: Shared) -> Piece:
-    covered = {dim: np.zeros(1, np.int64) for dim in DIMS}
-    return Piece([folder.batch(covered, np.array([cells]), [], shared)] if cells else [])
-
-
-def _fold(folder: Folder, reads: bool, shares: list[Share], shared: Shared) -> Piece:
-    piece, classes = Piece(), folder.reduction.classes
-    for share in shares:
-        piece.chunks += reads and share.number == 0
-        if strips := share.strips(reads):
+    def run(self, shares: list[Share], shared: Shared) -> Piece:
+        piece, classes, reads = Piece(), self.reduction.classes, VALUE in self.fields
+        for share in shares:
+            piece.chunks += reads and share.number == 0
+            if shared.stopped or not (strips := share.strips(reads)):
+                continue
+            bound = copy.copy(self)
+            bound.fields = {name: _bound(field, share.part) for name, field in self.fields.items()}
+            bound.comparisons = [(test, _bound(field, share.part)) for test, field in self.comparisons]
             major, minor = strips[0]
             spans = {major: np.concatenate([as_array(strip[major]) for strip in strips]), minor: strips[0][minor]}
             covered = {dim: np.unique(classes[dim].of(span)) for dim, span in spans.items()}
             with Shared() as columns:
-                _add(piece, _folder_on(folder, share.part).fold(strips, covered, columns))
-    return piece
+                _add(piece, bound.fold(strips, covered, columns))
+        return piece
+
+
+def _add(total: Piece, piece: Piece) -> None:
+    total.batches += piece.batches
+    total.bytes += piece.bytes

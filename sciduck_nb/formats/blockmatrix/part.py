@@ -8,6 +8,7 @@ from __future__ import annotations
 import itertools
 import struct
 import threading
+from contextlib import nullcontext
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -80,7 +81,8 @@ class Part:
         values, decompressed = np.empty((len(lines), len(along))), 0
         for low in range(0, len(lines), step):
             batch = starts[low : low + step]
-            with reading(self):
+            # Tasks that share downloads take turns, so that each finds what the one before has kept.
+            with reading(self), self._lock if keeper and self.remote else nullcontext():
                 data, offsets, cost = self._fetch(batch, batch + 8 * span, keeper)
             decompressed += cost
             # One row for each byte of the data at which a line could start.

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import glob
+import csv
 import os
 import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -18,7 +19,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sciduck_nb import engine, formats
-from sciduck_nb.errors import Error, SourceError, SqlError, listed
+from sciduck_nb.errors import LimitError, SourceError, SqlError, listed
 from sciduck_nb.formats import Call
 from sciduck_nb.formats.ld.pairs import Locus
 from sciduck_nb.formats.ld.requests import Request, parse_locus, preflight
@@ -26,7 +27,12 @@ from sciduck_nb.quoting import quote, quote_text
 from sciduck_nb.storage import Location
 from sciduck_nb.tables import Native
 
-_LOOKS_LIKE_FILE = re.compile(r"[/\\*]|\.(parquet|pq|csv|tsv|txt|gz|zst)$", re.IGNORECASE)
+_LOOKS_LIKE_FILE = re.compile(r"[/\\*]|\.(parquet|pq|csv|tsv|txt|b?gz|zst)$", re.IGNORECASE)
+MOST_TEXT_BYTES, LONGEST_HEADER = 256 << 20, 1 << 16
+_COMPRESSIONS = {".gz": "gzip", ".bgz": "gzip", ".zst": "zstd"}
+_HEADER = re.compile(rb"^(?=.*locus[ ._-]id).*variant", re.IGNORECASE)
+#: It goes on to suggest options of read_csv, which the caller cannot set.
+_DUCKDB_ADVICE = re.compile("Possible (?:fixes|Solution)")
 _NAME_PART = re.compile(r'"((?:[^"]|"")*)"|([^.]+)')
 _ID_COLUMNS = ("variant_ids", "variant_id", "requested_variant_id", "variant")
 _EXPECTED = "locus_id, locus, and either variant_ids (a list for each locus) or variant_id (a row for each variant)"
@@ -76,26 +82,39 @@ def _read_table(call: Call, source: Any, what: str) -> pa.Table:
 
 def _read_file(call: Call, file: Location) -> pa.Table:
     try:
-        content = file.read()
-        if content[:4] == b"PAR1" or file.name.lower().endswith((".parquet", ".pq")):
+        content, suffix = file.read(), os.path.splitext(file.name)[1].lower()
+        if content[:4] == b"PAR1" or suffix in (".parquet", ".pq"):
             return pq.ParquetFile(pa.BufferReader(content)).read()
-        if file.local_path:
-            return _read_text(call, file.local_path)
-        with tempfile.TemporaryDirectory() as folder:
-            with open(copy := os.path.join(folder, "requests" + os.path.splitext(file.name)[1]), "wb") as target:
-                target.write(content)
-            return _read_text(call, copy)
-    except (OSError, pa.ArrowException, duckdb.Error, Error) as error:
-        reason = "there is no such file." if isinstance(error, FileNotFoundError) else str(error)
-        raise SourceError(f"Cannot read the requests {file}: {reason.partition('LINE 1:')[0].strip()}") from None
+        stream = pa.input_stream(pa.py_buffer(content), _COMPRESSIONS.get(suffix))
+        if len(text := stream.read(MOST_TEXT_BYTES + 1)) > MOST_TEXT_BYTES:
+            raise LimitError(f"The requests {file} are over {MOST_TEXT_BYTES >> 20} MiB of text. Split them.")
+        return _read_text(call, text)
+    except (OSError, pa.ArrowException, duckdb.Error, SqlError) as error:
+        reason = (
+            "there is no such file" if isinstance(error, FileNotFoundError) else _DUCKDB_ADVICE.split(str(error))[0]
+        )
+        raise SourceError(f"Cannot read the requests {file}: {reason.strip():.600}") from None
 
 
-def _read_text(call: Call, path: str) -> pa.Table:
-    """Every cell stays text, so that the label 007 is not the number 7."""
-    rows = call.query(f"FROM read_csv({quote_text(glob.escape(path))}, header = true, all_varchar = true)")
-    cells = [pc.utf8_trim_whitespace(column).fill_null("") for column in rows.columns]
-    filled = np.any([pc.not_equal(column, "").to_numpy() for column in cells], axis=0)
-    return pa.table(cells, rows.column_names).filter(filled).replace_schema_metadata({"text": "cells"})
+def _read_text(call: Call, text: bytes) -> pa.Table:
+    """The header is the first line that names the columns. Cells stay text, so the label 007 is not the number 7."""
+    lines = [line if line.strip() else b"" for line in text.splitlines()]
+    skipped = next((number for number, line in enumerate(lines) if _HEADER.search(line)), 0)
+    header = b"".join(lines[skipped : skipped + 1]).decode("utf-8-sig", "replace")[:LONGEST_HEADER]
+    delimiter = next((mark for mark in "\t,;| " if mark in header), ",")
+    names = next(csv.reader([header], delimiter=delimiter, skipinitialspace=True)) or [""]
+    columns = ", ".join(f"c{number}: 'VARCHAR'" for number in range(len(names)))
+    with tempfile.TemporaryDirectory() as folder:
+        # Blank lines stand in for those up to the header, so that DuckDB's errors count lines as the user does.
+        (copy := Path(folder, "requests")).write_bytes(b"\n".join([b"\n" * skipped, *lines[skipped + 1 :], b""]))
+        rows = call.query(
+            f"FROM read_csv({quote_text(str(copy))}, columns = {{{columns}}}, delim = {quote_text(delimiter)}, "
+            """auto_detect = false, header = false, quote = '"', escape = '"')"""
+        )
+    trimmed = map(pc.utf8_trim_whitespace, rows.columns)
+    cells = [pc.if_else(pc.equal(column, ""), None, column) for column in trimmed]
+    filled = np.any([column.is_valid().to_numpy() for column in cells], axis=0)
+    return pa.table(cells, names).filter(filled)
 
 
 def _checked(tables: Sequence[tuple[str, pa.Table]]) -> list[Request]:
@@ -104,12 +123,11 @@ def _checked(tables: Sequence[tuple[str, pa.Table]]) -> list[Request]:
     listed_whole: set[str] = set()
     for label, table in tables:
         names = [_column(label, table, *choices) for choices in (["locus_id"], ["locus"], _ID_COLUMNS)]
-        is_text = b"text" in (table.schema.metadata or {})
         may_list = _plain(names[2]) == "variant_ids"
         for number, row in enumerate(zip(*(table[name].to_pylist() for name in names), strict=True), 1):
             locus_id, locus, variants = row
-            if None in row or (is_text and not (locus_id and locus)):
-                name = next(name for name, value in zip(names, row, strict=True) if value is None or value == "")
+            if None in row:
+                name = names[row.index(None)]
                 raise SourceError(f"Request row {number} of {label} has a NULL {name}. Fill it in, or drop the row.")
             locus_id, locus = str(locus_id), str(locus)
             if may_list and isinstance(variants, str) and ("," in variants or variants.startswith("[")):

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -22,6 +23,13 @@ LD_SCHEMA = pa.schema(
         ("r", pa.float64()),
     ]
 )
+LD_ENCODING: dict[str, Any] = {
+    # Without Arrow's schema in the file, every reader sees `locus_id` as plain text.
+    "store_schema": False,
+    "use_dictionary": ["locus_id"],
+    "column_encoding": {"idx_i": "DELTA_BINARY_PACKED", "idx_j": "DELTA_BINARY_PACKED"},
+    "write_batch_size": 1 << 14,
+}
 #: Batches are gathered into row groups of at least this many rows, or of this many batches.
 ROW_GROUP_ROWS, ROW_GROUP_BATCHES = 1 << 19, 4096
 
@@ -75,15 +83,7 @@ def write_status(path: str, rows: pa.Table) -> int:
 
 def write_pairs(path: str, batches: Iterable[pa.RecordBatch]) -> int:
     written = 0
-    # Without Arrow's schema in the file, every reader sees `locus_id` as plain text.
-    with pq.ParquetWriter(
-        path,
-        LD_SCHEMA,
-        store_schema=False,
-        use_dictionary=["locus_id"],
-        column_encoding={"idx_i": "DELTA_BINARY_PACKED", "idx_j": "DELTA_BINARY_PACKED"},
-        write_batch_size=1 << 14,
-    ) as writer:
+    with pq.ParquetWriter(path, LD_SCHEMA, **LD_ENCODING) as writer:
         for group in _row_groups(batches):
             writer.write_table(group, row_group_size=len(group))
             written += len(group)
