@@ -85,6 +85,8 @@ class Engine:
     @classmethod
     def open(cls, database: str = ":memory:", **settings: Any) -> Engine:
         read_only = bool(settings.pop("read_only", False))
+        # SQL written back from a tree brackets every operator, which doubles its depth.
+        settings.setdefault("max_expression_depth", 2000)
         connection = duckdb.connect(database, read_only=read_only, config=settings)
         # Otherwise DuckDB would take our own local variables for tables.
         connection.execute("SET python_enable_replacements = false").fetchall()

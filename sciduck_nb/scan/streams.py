@@ -73,7 +73,8 @@ class TableStream(engine.Stream):
 
     def accepts(self, predicate: engine.Predicate) -> bool:
         """Takes what the planner could not see: simple tests on one dimension, from outside a complex subquery."""
-        return self.prunes and self._dimension(predicate) is not None
+        # A long chain of ORs comes back nested more deeply than DuckDB will parse.
+        return self.prunes and len(predicate.sql) < 5000 and self._dimension(predicate) is not None
 
     def _dimension(self, predicate: engine.Predicate) -> str | None:
         grid, selection = self.scan.table, self.scan.selection

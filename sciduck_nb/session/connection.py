@@ -17,6 +17,7 @@ from sciduck_nb.quoting import quote
 from sciduck_nb.scan.executor import Monitor
 from sciduck_nb.session import commands, define
 from sciduck_nb.session.core import Core
+from sciduck_nb.session.depth import room_for
 from sciduck_nb.session.failures import translated
 from sciduck_nb.session.result import Result
 from sciduck_nb.session.runner import Runner
@@ -27,7 +28,7 @@ from sciduck_nb.sql.render import Prober
 from sciduck_nb.sql.resolve import Resolver
 from sciduck_nb.sql.sources import Registered, open_source
 from sciduck_nb.sql.statement import Statement, resolve_statement
-from sciduck_nb.sql.tokens import parameters, replace_parameters, split_statements, tokenize
+from sciduck_nb.sql.tokens import parameters, quote_schemas, replace_parameters, split_statements, tokenize
 from sciduck_nb.storage import Access, redact
 from sciduck_nb.tables import fold_case
 
@@ -100,7 +101,7 @@ class Connection:
         def guarded() -> T:
             if exclusive:
                 self._core.free()
-            with translated(monitor, sql, Vocabulary(self._core.catalog, names) if names else None):
+            with room_for(sql), translated(monitor, sql, Vocabulary(self._core.catalog, names) if names else None):
                 return job()
 
         if (watcher := self.watcher) is None:
@@ -126,7 +127,7 @@ class Connection:
                 raise SqlError("There is no statement to run.")
             _check_count(statements[-1], names.params)
             for text in statements:
-                result = self._submit_one(replace_parameters(text, _named), names, monitor)
+                result = self._submit_one(quote_schemas(replace_parameters(text, _named)), names, monitor)
             return result
 
         return self.call(submit_all, monitor, query, names=names)
@@ -134,7 +135,7 @@ class Connection:
     def _submit_one(self, text: str, names: Names, monitor: Monitor) -> Result:
         core, tokens = self._core, tokenize(text)
         words = {fold_case(token.value) for token in tokens if token.is_name}
-        core.install_functions(words)
+        core.catalog.install_functions(words)
         nested = functools.partial(self._submit_one, monitor=monitor)
         answer = commands.handle(commands.Request(text, tokens, names, core.catalog, nested))
         if answer is not None:

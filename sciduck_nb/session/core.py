@@ -8,19 +8,16 @@ from typing import Any, Literal, TypeVar
 
 import duckdb
 
-from sciduck_nb import formats
 from sciduck_nb.engine import Engine, Signature
 from sciduck_nb.plan.frame import Context
 from sciduck_nb.plan.planner import optimize
 from sciduck_nb.scan.executor import Monitor, Stats
 from sciduck_nb.scan.partials import EvaluationError
 from sciduck_nb.session.staleness import Changes
-from sciduck_nb.sql import tree
 from sciduck_nb.sql.context import Catalog
 from sciduck_nb.sql.definitions import Definitions
 from sciduck_nb.sql.render import Prober, Renderer
 from sciduck_nb.sql.statement import Statement
-from sciduck_nb.storage import Access
 
 T = TypeVar("T")
 Form = Literal["rows", "arrow", "stream"]
@@ -46,14 +43,6 @@ class Core:
         if (release := self.release) is not None:
             self.release = None
             release()
-
-    def install_functions(self, names: set[str]) -> None:
-        """Define the scalar functions of each format whose names appear."""
-        for format in formats.known():
-            if format.package not in self.catalog.installed and not names.isdisjoint(format.scalar_functions):
-                format.load(format.install)(self.engine.connection, Access(state=self.catalog.state))
-                self.catalog.installed.add(format.package)
-                self.catalog.definitions.forget()
 
     def bind(self, statement: Statement, monitor: Monitor) -> Signature:
         renderer = Renderer(self.engine, monitor)
@@ -84,7 +73,3 @@ class Core:
         renderer = Renderer(self.engine, monitor, prunes=self.optimizes)
         sql = planned.render(renderer)
         return fetch(Submitted(self.engine.submit(sql, renderer.values, form), renderer))
-
-
-def has_sources(statement: Statement) -> bool:
-    return bool(tree.bindings(statement.queries))

@@ -145,7 +145,7 @@ class Gridder:
                 "Use to_parquet(), or number the rows with row_number() OVER () AS point and pass dims=['point']."
             )
 
-        placed = {}
+        placed: dict[str, tuple[tuple[str, ...], np.ndarray, Any, bool]] = {}
         for name in (name for name in variables if name not in self.dims):
             own = to_xarray._coordinate_dims(self.origins[name], self.origins, self.dims)
             along = tuple(self.dims) if own is None else own
@@ -163,7 +163,7 @@ class Gridder:
                     places[along] = _places(positions, sizes, along, len(batch))
                 array[places[along]] = variables[name].values(batch[name], array.dtype, fill)
 
-        coords, data = {}, {}
+        coords, data = dict[str, xr.Variable](), dict[str, xr.Variable]()
         for dim in self.dims:
             column = encoded(dim, axes[dim][0])[0]
             variables[dim].see(column)

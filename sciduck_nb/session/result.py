@@ -23,7 +23,7 @@ from sciduck_nb.sql.render import Kept, frame_ref
 from sciduck_nb.sql.scope import Outputs
 from sciduck_nb.sql.statement import Statement
 from sciduck_nb.sql.tree import Node
-from sciduck_nb.tables import fold_case
+from sciduck_nb.tables import distinct_names, fold_case
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -106,7 +106,7 @@ class Result(Inlinable):
         return frame
 
     def to_polars(self) -> Any:
-        return require("polars", "polars").from_arrow(self.to_arrow())
+        return require("polars", "polars").from_arrow(self.to_arrow().rename_columns(distinct_names(self.columns)))
 
     def to_reader(self) -> pa.RecordBatchReader:
         """The rows as a stream, in bounded memory."""

@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sciduck_nb import formats
 from sciduck_nb.engine import Engine
 from sciduck_nb.errors import SqlError, suggest
 from sciduck_nb.sql.definitions import Definitions
 from sciduck_nb.sql.scope import Outputs
 from sciduck_nb.sql.tree import Node, Param
+from sciduck_nb.storage import Access
 from sciduck_nb.tables import fold_case
 
 
@@ -29,6 +31,14 @@ class Catalog:
     #: Kept for formats and commands, by owner. See `Access.state`.
     state: dict[str, Any] = field(default_factory=dict)
     installed: set[str] = field(default_factory=set)
+
+    def install_functions(self, names: set[str]) -> None:
+        """Define the scalar functions of each format whose names appear."""
+        for format in formats.known():
+            if format.package not in self.installed and not names.isdisjoint(format.scalar_functions):
+                format.load(format.install)(self.engine.connection, Access(state=self.state))
+                self.installed.add(format.package)
+                self.definitions.forget()
 
 
 @dataclass

@@ -12,7 +12,7 @@ from sciduck_nb.quoting import quote
 from sciduck_nb.scan.streams import Scan
 from sciduck_nb.sql import calls, long_lists, rewrites, tree
 from sciduck_nb.sql.context import Catalog, Inlinable, Inputs, Names
-from sciduck_nb.sql.definitions import MARKER, Definition, View
+from sciduck_nb.sql.definitions import MARKER, Definition, View, builtins
 from sciduck_nb.sql.render import Ctes, Prober
 from sciduck_nb.sql.scope import Outputs, Relation, Scope, join_nodes, leaf_slots, outputs_of
 from sciduck_nb.sql.sources import Source, Sources
@@ -124,6 +124,8 @@ class Resolver:
         if function.get("is_operator"):
             return None
         self.inputs.names.add(name)
+        if name not in builtins():
+            self.catalog.install_functions(self.definitions.reached({name}))
         return self.definitions.macro(name)
 
     def _ref(self, ref: Node, usage: Usage, level: Level) -> tuple[Ref, Outputs]:
@@ -173,6 +175,7 @@ class Resolver:
         view, bodies = found
         if not any(MARKER in body for body in bodies):
             self.inputs.names.update(*map(names_in, bodies))
+            self.catalog.install_functions(self.inputs.names)
             self.inputs.volatile |= any(map(self.definitions.is_volatile_sql, bodies))
             return ref, {}
         definition = Definition.found_in(view.body) or Definition(view.body, self.names.directory)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import duckdb
 
+from sciduck_nb.quoting import quote
 from sciduck_nb.tables import fold_case
 
 
@@ -85,6 +86,15 @@ def between_commas(tokens: Sequence[Token], opening: int) -> list[list[Token]]:
         else:
             items[-1].append(token)
     return [item for item in items if item]
+
+
+def quote_schemas(sql: str) -> str:
+    """Lets `FROM 'cells.h5ad'.obs` parse: DuckDB takes a single-quoted name only when it stands alone."""
+    tokens = tokenize(sql) if "'." in sql else []
+    for before, name, after in reversed(list(zip(tokens, tokens[1:], tokens[2:], strict=False))):
+        if before.word in ("from", "join", "describe", "summarize") and name.text[0] == "'" and after.text == ".":
+            sql = sql[: name.start] + quote(name.value) + sql[name.stop :]
+    return sql
 
 
 def names_in(sql: str) -> set[str]:

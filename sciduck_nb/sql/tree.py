@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import functools
 import json
+import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
+
+import duckdb
 
 from sciduck_nb import engine
 from sciduck_nb.errors import SqlError
@@ -14,6 +17,7 @@ from sciduck_nb.scan.streams import Scan
 from sciduck_nb.tables import Column, Table, fold_case
 
 Node = dict[str, Any]
+DEEPEST_JSON = 180
 
 
 @dataclass(eq=False)
@@ -78,7 +82,29 @@ def parse(sql: str) -> Node:
 
 def to_sql(node: Node, render_object: Callable[[Any], Any] | None = None) -> str:
     text = json.dumps({"error": False, "statements": [{"node": node}]}, default=render_object)
-    return engine.helper().rows("SELECT json_deserialize_sql($tree::JSON)", {"tree": text})[0][0]
+    try:
+        return engine.helper().rows("SELECT json_deserialize_sql($tree::JSON)", {"tree": text})[0][0]
+    except duckdb.Error:
+        # DuckDB writes trees more deeply nested than it reads, so the deep parts go separately.
+        shallow, deep = json.loads(text)["statements"][0]["node"], dict[str, str]()
+        _cut_deep(shallow, 0, deep)
+        if not deep:
+            raise
+    sql = to_sql(shallow)
+    for mark, part in deep.items():
+        sql = sql.replace(mark, part)
+    return sql
+
+
+def _cut_deep(holder: Any, depth: int, deep: dict[str, str]) -> None:
+    for key, value in holder.items() if isinstance(holder, dict) else enumerate(holder):
+        mark = f"sciduck_{uuid.uuid4().hex}" if depth > DEEPEST_JSON else ""
+        if mark and isinstance(value, dict) and value.get("class") in ("FUNCTION", "CASE", "CAST", "CONJUNCTION"):
+            holder[key], deep[mark] = named(column(mark), value.get("alias", "")), f"({expression_sql(value)})"
+        elif mark and key == "subquery":
+            value["node"], deep[f"SELECT {mark}"] = select([column(mark)]), to_sql(value["node"])
+        elif isinstance(value, dict | list):
+            _cut_deep(value, depth + 1, deep)
 
 
 def _placeholder(item: Param | Binding) -> Any:
@@ -138,12 +164,11 @@ def children(holder: Any) -> list[Node]:
 
 def parts(holder: Any) -> Iterator[Node]:
     """An expression, or the expressions of a clause, and all those within. Nested queries are left out."""
-    if isinstance(holder, dict) and "class" in holder:
-        yield holder
-        if holder["class"] in ("CONSTANT", "COLUMN_REF"):
-            return
-    for child in children(holder):
-        yield from parts(child)
+    pending = [holder] if isinstance(holder, dict) and "class" in holder else children(holder)[::-1]
+    while pending:
+        yield (part := pending.pop())
+        if part["class"] not in ("CONSTANT", "COLUMN_REF"):
+            pending += reversed(children(part))
 
 
 def overwrite(node: Node, other: Node) -> None:

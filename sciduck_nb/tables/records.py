@@ -72,6 +72,9 @@ class Where(ABC):
 
 
 class Records(Table, ABC):
+    #: True when `row_count` is exact, so that `count(*)` needs no scan.
+    is_counted = False
+
     def narrow(self, where: Where) -> Records:
         """A table with the same columns that may leave out rows the query cannot use."""
         return self

@@ -17,6 +17,10 @@ def store(weather, tmp_path):
 @pytest.mark.parametrize(
     "script",
     [
+        "SHOW ds",
+        pytest.param("FROM (" * 120 + "SELECT max(air) FROM ds" + ")" * 120, id="deep subqueries"),
+        pytest.param("SELECT max(" + " + ".join(["lon"] * 120) + ") AS total FROM ds", id="long sum"),
+        pytest.param("SELECT count(air) FROM ds WHERE " + " OR ".join(f"lon = {i}" for i in range(1100)), id="long or"),
         "SUMMARIZE SELECT lat, lon FROM ds",
         "PIVOT ds ON year(time) USING max(air) GROUP BY lat",
         "PIVOT (SELECT lat, lon, air FROM ds WHERE lon < 20) ON lon USING min(air)",
@@ -70,7 +74,7 @@ def test_every_way_to_name_a_store(con, weather, store):
     con.register("named", path)
     con.sql(f"SET VARIABLE place = {store}; CREATE MACRO opened(p) AS TABLE FROM read_zarr(p)")
     sources = [store, "named", f"read_zarr({store})", "read_zarr(getvariable('place'))", "read_zarr($p || '')"]
-    for source in [*sources, "opened($p)", "named.time_lat_lon"]:
+    for source in [*sources, "opened($p)", "named.time_lat_lon", f"{store}.time_lat_lon"]:
         assert con.sql(f"SELECT max(air) FROM {source}", {"p": path}).fetchall() == [(weather.air.max(),)]
 
 
@@ -124,6 +128,8 @@ def test_values_are_bound_not_pasted(con):
         ("SELECT $south", "south"),
         ("CREATE TABLE t(x INT); SELEC", "syntax error"),
         ("", "no statement"),
+        ("DELETE FROM ds", "read-only"),
+        pytest.param("SELECT " + " + ".join(["air"] * 5000) + " FROM ds", "depth|deep", id="too deep"),
     ],
 )
 def test_mistakes_raise_at_once_and_leave_the_connection_usable(con, weather, query, message):
