@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import itertools
+import pickle
 import uuid
 import weakref
-from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from concurrent import futures
-from dataclasses import dataclass, field
 from typing import Any
 
 from dask.base import get_scheduler
@@ -17,7 +17,8 @@ from distributed import Client, Future, KilledWorker
 
 from sciduck_nb.errors import Error
 from sciduck_nb.scan.cluster_inputs import Inputs
-from sciduck_nb.scan.cluster_worker import Context, Outcome, Parcel, Unsendable, run_job
+from sciduck_nb.scan.cluster_parcels import Bundles, Parcel, Unsendable
+from sciduck_nb.scan.cluster_worker import Context, Outcome, run_job
 from sciduck_nb.scan.executor import READ_AHEAD_BYTES, Job, Monitor, Threads
 from sciduck_nb.storage.threads import Lane, gather
 from sciduck_nb.tables import Piece, Task, Work
@@ -25,7 +26,8 @@ from sciduck_nb.tables import Piece, Task, Work
 #: Remote reads that one worker thread overlaps.
 REMOTE_JOB_SIZE = 16
 MOST_FETCHED = 8
-MOST_CONTEXTS = 64
+#: A smaller bundle goes with every job, which is quicker than a worker fetching it from another.
+INLINE_BYTES = 32 << 10
 #: Workers that join during a scan are noticed after this many jobs.
 JOBS_PER_CENSUS = 256
 
@@ -46,35 +48,18 @@ def _slots(client: Client) -> list[str]:
     return [address for addresses in rounds for address in addresses if address]
 
 
-@dataclass
-class _Sent:
-    """The object behind a run of tasks, which went to the cluster once for all of them."""
-
-    owner: Any
-    context: Future
-    inputs: Inputs
-
-
-@dataclass
-class _Rest:
-    """The remainder of a partition, passed back to a worker unopened."""
-
-    sent: _Sent
-    parcel: Parcel = field(repr=False)
-
-
 class Cluster:
     def __init__(self, work: Work, client: Client, monitor: Monitor) -> None:
         self._client, self._monitor = client, monitor
         self._slots = _slots(client)
-        threads = max(len(self._slots), 1)
         fitting = max(1, READ_AHEAD_BYTES // work.task_bytes)
-        share = -(-work.chunks_planned // threads) if work.remote else 1
-        self.job_size = max(1, min(REMOTE_JOB_SIZE, share, fitting // 2))
+        share = -(-work.chunks_planned // max(len(self._slots), 1)) if work.remote else 1
+        self.job_size = max(1, min(REMOTE_JOB_SIZE, share, fitting))
         self.most_fetched = max(2, min(MOST_FETCHED, fitting // self.job_size))
         self._name, self._numbers = uuid.uuid4().hex, itertools.count(1)
-        self._sent: OrderedDict[int, _Sent | None] = OrderedDict()
-        self._owners: dict[int, Any] = {}
+        self._context: Future | None = None
+        self._bundles, self._inputs = Bundles(), Inputs(client)
+        self._sent: dict[int, Parcel | Future] = {}
         self._started: weakref.WeakSet[Future] = weakref.WeakSet()
         self._fetching = Lane(MOST_FETCHED)
         self._here = Threads(work, monitor)
@@ -87,74 +72,65 @@ class Cluster:
     def taking(cls, first: Task, work: Work, client: Client, monitor: Monitor) -> Cluster | None:
         """None when the tasks hold data of this process, which is cheaper to scan than to send."""
         cluster = cls(work, client, monitor)
-        return cluster if cluster._send(first) is not None else None
+        return cluster if cluster._pack(first) is not None else None
 
-    def start(self, tasks: Sequence[Any]) -> Job:
-        runs = [self._start(sent, list(run)) for sent, run in itertools.groupby(tasks, self._send)]
-        if len(runs) == 1:
-            return runs[0]
-        return functools.cache(lambda: Lane(1).submit(_joined, [job() for job in runs]))
+    def start(self, tasks: Sequence[Task]) -> Job:
+        parcels = [self._pack(task) for task in tasks]
+        if all(parcels):
+            return self._submit(list(filter(None, parcels)), self._inputs.of(tasks))
+        jobs = [
+            self._submit([parcel], self._inputs.of([task])) if parcel else self._here.start([task])
+            for task, parcel in zip(tasks, parcels, strict=True)
+        ]
+        return functools.cache(lambda: Lane(1).submit(_joined, [job() for job in jobs]))
 
     def close(self) -> None:
         self._here.close()
         if (unfinished := [f for f in list(self._started) if not f.done()]) and self._client.status == "running":
             Lane(1).submit(self._client.cancel, unfinished)
+        self._context, self._inputs = None, Inputs(self._client)
         self._sent.clear()
-        self._owners.clear()
 
-    def _send(self, task: Any) -> _Sent | None:
-        if isinstance(task, _Rest):
-            return task.sent
-        function = task.func if isinstance(task, functools.partial) else task
-        owner = getattr(function, "__self__", function)
-        if id(owner) not in self._sent:
-            self._sent[id(owner)], self._owners[id(owner)] = self._context(owner), owner
-            if len(self._sent) > MOST_CONTEXTS:
-                del self._owners[self._sent.popitem(last=False)[0]]
-        return self._sent[id(owner)]
-
-    def _context(self, owner: Any) -> _Sent | None:
-        inputs = Inputs(self._client)
+    def _pack(self, task: Task | Parcel) -> Parcel | None:
+        if isinstance(task, Parcel):  # The rest of a partition goes back unopened.
+            return task
         try:
-            parcel = Parcel.of(owner, seen=inputs.notice)
+            parcel, bundle = self._bundles.pack_new(task)
         except Unsendable:
             return None
-        # A task, unlike scattered data, is made again if its worker dies.
-        return _Sent(owner, self._client.submit(Context, parcel, key=self._key("open")[0]), inputs)
+        if bundle is not None:
+            number = len(self._sent)
+            self._inputs.notice(self._bundles.objects[number])
+            self._sent[number] = bundle if len(bundle.data) < INLINE_BYTES else self._hold(copy.copy, bundle)
+        return parcel if self._inputs.are_known(task) else None
 
-    def _key(self, verb: str) -> tuple[str, int]:
+    def _hold(self, make: Any, *arguments: Any) -> Future:
+        """As a task, since scattered data is lost when its worker dies."""
+        return self._client.submit(make, *arguments, key=f"sciduck_open-{uuid.uuid4().hex}")
+
+    def _submit(self, parcels: list[Parcel], inputs: dict[Any, Future]) -> Job:
         number = next(self._numbers)
-        return f"sciduck_{verb}-{self._name}{number:08x}", number
-
-    def _start(self, sent: _Sent | None, tasks: list[Any]) -> Job:
-        try:
-            if sent is None:
-                raise Unsendable
-            parcels = [task.parcel if isinstance(task, _Rest) else Parcel.of(task, sent.owner) for task in tasks]
-        except Unsendable:
-            started = [self._here.start([task])() for task in tasks]
-            return functools.cache(lambda: Lane(1).submit(_joined, started))
-        key, number = self._key("scan")
         if number % JOBS_PER_CENSUS == 0 or not self._slots:
             self._slots = _slots(self._client)
-        inputs = sent.inputs.of(tasks)
+        self._context = self._context or self._hold(Context)
         # Left to itself, dask would queue every job on the one worker that holds the context.
         worker = [self._slots[number % len(self._slots)]] if self._slots and not inputs else None
         future = self._client.submit(
             run_job,
-            sent.context,
+            self._context,
             parcels,
-            Parcel.of(list(inputs)),
+            {needed: self._sent[needed] for parcel in parcels for needed in parcel.needs},
+            pickle.dumps(list(inputs)),
             *inputs.values(),
-            key=key,
+            key=f"sciduck_scan-{self._name}{number:08x}",
             priority=-number,
             workers=worker,
             allow_other_workers=worker is not None,
         )
         self._started.add(future)
-        return functools.cache(lambda: self._fetching.submit(lambda: list(self._pieces(sent, future))))
+        return functools.cache(lambda: self._fetching.submit(lambda: list(self._pieces(future))))
 
-    def _pieces(self, sent: _Sent, future: Future) -> Iterator[Piece]:
+    def _pieces(self, future: Future) -> Iterator[Piece]:
         try:
             outcomes: list[Outcome] | Error = future.result()
         except KilledWorker:
@@ -167,7 +143,7 @@ class Cluster:
             self._monitor.count(
                 chunks_read=outcome.chunks, bytes_read=outcome.bytes, cluster_tasks=1, cluster_bytes=outcome.size
             )
-            rest: Any = outcome.rest and _Rest(sent, outcome.rest)
+            rest: Any = outcome.rest
             yield Piece(outcome.batches(), outcome.chunks, outcome.bytes, rest)
 
 

@@ -23,6 +23,10 @@ _supplied: contextvars.ContextVar[Mapping[Hashable, Any] | None] = contextvars.C
 class GraphArray(ChunkedArray):
     """An array whose chunks are computed from other values."""
 
+    @property
+    @abstractmethod
+    def is_persisted(self) -> bool: ...
+
     @abstractmethod
     def finder(self, client: Any) -> Finder: ...
 
@@ -45,12 +49,18 @@ class Inputs:
     def __init__(self, client: Any) -> None:
         self._client = client
         self._fields: list[Field] = []
+        self._persisted: list[GraphArray] = []
         self._finders: dict[int, Finder] = {}
 
-    def notice(self, value: Any) -> None:
-        """Called with each object that the tasks hold."""
-        if isinstance(value, Field) and isinstance(value.array, GraphArray):
-            self._fields.append(value)
+    def notice(self, held: Sequence[Any]) -> None:
+        """Called with the objects that the tasks hold."""
+        self._fields += [value for value in held if isinstance(value, Field) and isinstance(value.array, GraphArray)]
+        self._persisted += [value for value in held if isinstance(value, GraphArray) and value.is_persisted]
+
+    def are_known(self, task: Any) -> bool:
+        """False when a task may read persisted chunks, but which ones cannot be told from outside it."""
+        direct = [field.array for field in self._fields] if _blocks(task) else []
+        return all(array in direct for array in self._persisted)
 
     def of(self, tasks: Sequence[Any]) -> dict[Hashable, Any]:
         found: dict[Hashable, Any] = {}

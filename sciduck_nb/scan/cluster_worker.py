@@ -1,87 +1,32 @@
-"""What travels between a client and a cluster's workers, and what the workers do with it."""
+"""What a cluster's workers do with a scan's tasks, and what they send back."""
 
 from __future__ import annotations
 
-import io
 import pickle
 import threading
 import weakref
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-import cloudpickle
-import numpy as np
 import pyarrow as pa
 from distributed import get_worker
 
 from sciduck_nb.errors import Error
 from sciduck_nb.scan.cluster_inputs import supplying
+from sciduck_nb.scan.cluster_parcels import Bundles, Parcel
 from sciduck_nb.storage.threads import Cancelled, gather, stopping_when
 from sciduck_nb.tables import Piece, Shared
 
-#: Tasks that hold more array data than this stay on the client.
-LARGEST_PARCEL = 128 << 20
-
-
-class Unsendable(Exception):
-    """An object is too large to send, or does not pickle."""
-
-
-@dataclass
-class Parcel:
-    """A pickle that dask does not look into or log, since it may hold credentials."""
-
-    data: bytes = field(repr=False)
-
-    @classmethod
-    def of(cls, value: Any, owner: Any = Unsendable, seen: Callable[[Any], None] = lambda value: None) -> Parcel:
-        """`owner` is left out, for the other side has it."""
-        file, held = io.BytesIO(), 0
-
-        class Pickler(cloudpickle.Pickler):
-            def persistent_id(self, inner: Any) -> str | None:
-                return "owner" if inner is owner else None
-
-            def reducer_override(self, inner: Any) -> Any:
-                nonlocal held
-                seen(inner)
-                held += inner.nbytes if isinstance(inner, np.ndarray | pa.Array) else 0
-                if held > LARGEST_PARCEL:
-                    raise Unsendable
-                return super().reducer_override(inner)
-
-        try:
-            Pickler(file).dump(value)
-        except (pickle.PicklingError, TypeError, ValueError, NotImplementedError) as error:
-            raise Unsendable from error
-        return cls(file.getvalue())
-
-    def open(self, owner: Any = None) -> Any:
-        class Unpickler(pickle.Unpickler):
-            def persistent_load(self, name: Any) -> Any:
-                return owner
-
-        return Unpickler(io.BytesIO(self.data)).load()
-
 
 class Context:
-    """What a scan's tasks share on one worker. Its files close when dask releases it."""
+    """What a scan's tasks share on one worker. It pickles empty, and its files close when dask releases it."""
 
-    def __init__(self, parcel: Parcel) -> None:
-        self.parcel, self.shared = parcel, Shared()
-        self._lock = threading.Lock()
-        self._opened: list[Any] = []
+    def __init__(self) -> None:
+        self.shared, self.bundles, self.lock = Shared(), Bundles(), threading.Lock()
         weakref.finalize(self, self.shared.close)
 
-    def __reduce__(self) -> tuple[type, tuple[Parcel]]:
-        return Context, (self.parcel,)
-
-    @property
-    def owner(self) -> Any:
-        with self._lock:
-            self._opened = self._opened or [self.parcel.open()]
-        return self._opened[0]
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Context, ()
 
 
 @dataclass
@@ -94,8 +39,8 @@ class Outcome:
     rest: Parcel | None
 
     @classmethod
-    def of(cls, piece: Piece, owner: Any) -> Outcome:
-        rest = None if piece.rest is None else Parcel.of(piece.rest, owner)
+    def of(cls, piece: Piece, bundles: Bundles) -> Outcome:
+        rest = None if piece.rest is None else bundles.pack(piece.rest)
         return cls([_stream(batch) for batch in piece.batches], piece.chunks, piece.bytes, rest)
 
     @property
@@ -116,16 +61,21 @@ def _stream(batch: pa.RecordBatch) -> pa.Buffer:
     return sink.getvalue()
 
 
-def run_job(context: Context, tasks: list[Parcel], keys: Parcel, *inputs: Any) -> list[Outcome] | Error:
+def run_job(
+    context: Context, tasks: list[Parcel], bundles: dict[int, Parcel], keys: bytes, *inputs: Any
+) -> list[Outcome] | Error:
     """dask cannot stop a running task, so this one only waits for its work, and leaves it once cancelled."""
     worker = get_worker()
     state = worker.state.tasks[worker.get_current_task()]
+    with context.lock:
+        context.bundles.receive(bundles)
 
     def run(task: Parcel) -> Outcome:
-        return Outcome.of(task.open(context.owner)(context.shared), context.owner)
+        return Outcome.of(context.bundles.unpack(task)(context.shared), context.bundles)
 
+    supplied = dict(zip(pickle.loads(keys), inputs, strict=True))
     try:
-        with stopping_when(lambda: state.state == "cancelled"), supplying(dict(zip(keys.open(), inputs, strict=True))):
+        with stopping_when(lambda: state.state == "cancelled"), supplying(supplied):
             return gather(run, tasks)
     except Cancelled:
         return Error("The cluster cancelled a task of this query.")

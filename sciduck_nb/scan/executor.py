@@ -22,6 +22,7 @@ from sciduck_nb.storage.threads import POLL_SECONDS as POLL_SECONDS
 from sciduck_nb.tables import Piece, Shared, Task, Work
 
 READ_AHEAD_BYTES = 256 << 20
+REMOTE_READ_AHEAD_BYTES = 512 << 20
 #: How long a scan that has ended waits for its running tasks, before it leaves them to close its files.
 PARTING_SECONDS = 0.25
 
@@ -140,8 +141,10 @@ class Threads:
     most_fetched = job_size = 1
 
     def __init__(self, work: Work, monitor: Monitor) -> None:
-        self.most_started = max(2, min(2 * parallel_tasks(work.remote, False), READ_AHEAD_BYTES // work.task_bytes))
-        self._lane = Lane(parallel_tasks(work.remote, False))
+        width = parallel_tasks(work.remote, may_leave=False)
+        allowed = REMOTE_READ_AHEAD_BYTES if work.remote else READ_AHEAD_BYTES
+        self.most_started = max(2, min(2 * width, allowed // work.task_bytes))
+        self._lane = Lane(width)
         self._shared, self._monitor = Shared(), monitor
         self._unfinished: set[futures.Future[list[Piece]]] = set()
         _running.add(self)

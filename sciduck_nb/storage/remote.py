@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, BinaryIO, TypeVar, cast
 from urllib.parse import quote, unquote
 
-from sciduck_nb.storage.blocks import BlockFile
+from sciduck_nb.storage.blocks import BlockFile, Blocks
 from sciduck_nb.storage.location import Buffer, Location, NotListable
 from sciduck_nb.storage.ranges import coalesce
 from sciduck_nb.storage.secrets import Keyring
@@ -19,6 +19,7 @@ from sciduck_nb.storage.threads import gather
 from sciduck_nb.storage.urls import Origin, normal
 
 T = TypeVar("T")
+LONGEST = 1 << 62
 
 
 @dataclass
@@ -29,6 +30,7 @@ class _Seen:
     stamped: bool = False
     #: All of it, from a server that ignores ranges.
     whole: Reply | None = None
+    blocks: Blocks = field(default_factory=Blocks)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Seen, (self.status, self.stamped)
@@ -66,20 +68,17 @@ class RemoteLocation(Location):
         return reply.data
 
     def read_ranges(self, ranges: Sequence[tuple[int, int]]) -> list[Buffer]:
-        if (status := self._seen.status) and status.size is not None:
-            # The first request goes out regardless: the object may have grown or gone.
-            ranges = [(start, max(min(stop, status.size), min(stop, start + 1))) for start, stop in ranges]
-        spans = coalesce(ranges)
+        kept = [self._seen.blocks.covering(start, stop) for start, stop in ranges]
+        spans = coalesce(pair for pair, data in zip(ranges, kept, strict=True) if data is None)
         replies = gather(self._fetch, [slice(*span) for span in spans])
-        starts, parts = [start for start, _ in spans], list[Buffer]()
-        for start, stop in ranges:
-            if start >= stop:
-                parts.append(b"")
-                continue
+        starts = [start for start, _ in spans]
+
+        def fetched(start: int, stop: int) -> Buffer:
             reply = replies[bisect.bisect(starts, start) - 1]
-            whole = start == reply.start and stop - start >= len(reply.data)
-            parts.append(reply.data if whole else memoryview(reply.data)[start - reply.start : stop - reply.start])
-        return parts
+            is_all = start == reply.start and stop - start >= len(reply.data)
+            return reply.data if is_all else memoryview(reply.data)[start - reply.start : stop - reply.start]
+
+        return [fetched(*pair) if data is None else data for pair, data in zip(ranges, kept, strict=True)]
 
     def read_tail(self, count: int) -> Buffer:
         return gather(self._fetch, [slice(-count, None)])[0].data[-count:] if count else b""
@@ -111,7 +110,7 @@ class RemoteLocation(Location):
         return list(self.entries())
 
     def open(self) -> BinaryIO:
-        return cast(BinaryIO, io.BufferedReader(BlockFile(self), 512))
+        return cast(BinaryIO, io.BufferedReader(BlockFile(self, self._seen.blocks), 512))
 
     def stamp(self) -> Hashable:
         """The first stamp after a read is that of the version read, and is free. Any other is one request."""
@@ -122,7 +121,7 @@ class RemoteLocation(Location):
             except (FileNotFoundError, IsADirectoryError):
                 status = None
             if status != seen.status:
-                seen.status, seen.whole = status, None
+                seen.status, seen.whole, seen.blocks = status, None, Blocks()
         seen.stamped = True
         return seen.status
 
@@ -138,6 +137,8 @@ class RemoteLocation(Location):
 
     def _fetch(self, span: slice) -> Reply:
         seen = self._seen
+        # No file is this long, and some servers fail on a number that they cannot parse.
+        span = span if span.stop is None else slice(min(span.start, LONGEST - 1), min(span.stop, LONGEST))
         reply = seen.whole or self._store.get(self.key, span)
         before, now = seen.status, reply.status
         if before is None:

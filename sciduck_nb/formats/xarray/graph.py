@@ -30,8 +30,22 @@ def wrapped_array(array: Any) -> Any:
     original = layers.get(f"original-{array.name}")
     if len(layers) != 2 or original is None or not isinstance(layers.get(array.name), Blockwise):
         return None
-    (value,) = original.values()
+    return _only_value(original)
+
+
+def _only_value(layer: Any) -> Any:
+    (value,) = layer.values()
     return value.value if isinstance(value, DataNode) else value
+
+
+def is_remote(lazy: Any) -> bool:
+    """Whether the Zarr store under xarray's wrappers is across a network."""
+    while type(lazy).__module__.startswith("xarray.") and hasattr(lazy, "array"):
+        lazy = lazy.array
+    store = getattr(lazy.get_array() if type(lazy).__name__ == "ZarrArrayWrapper" else lazy, "store", None)
+    if type(store).__name__ == "FsspecStore":
+        return not getattr(store.fs, "local_file", False)  # type: ignore[union-attr]
+    return type(store).__name__ in ("ObjectStore", "IcechunkStore")
 
 
 class DaskArray(GraphArray):
@@ -39,6 +53,8 @@ class DaskArray(GraphArray):
         self.array, self.label, self.shape = array, label, array.shape
         self.dtype = array.dtype.newbyteorder("=")
         self.edges = tuple(np.cumsum([0, *sizes]) for sizes in array.chunks)
+        sources = (layer for name, layer in array.dask.layers.items() if str(name).startswith("original-"))
+        self.remote = any(len(layer) == 1 and is_remote(_only_value(layer)) for layer in sources)
 
     def read(self, region: Region, shared: Shared) -> np.ndarray:
         index = (
@@ -49,9 +65,13 @@ class DaskArray(GraphArray):
         values = graph.compute((self.array.name, *index), shared)
         return np.asanyarray(values.todense() if hasattr(values, "todense") else values).astype(self.dtype, copy=False)
 
+    @property
+    def is_persisted(self) -> bool:
+        return bool(_futures(self.array.dask))
+
     def finder(self, client: Any) -> Finder:
         layers = self.array.dask.layers.values()
-        if not _futures(self.array.dask) and all(isinstance(layer, Blockwise) or len(layer) < 2 for layer in layers):
+        if not self.is_persisted and all(isinstance(layer, Blockwise) or len(layer) < 2 for layer in layers):
             return lambda index: {}
         graph = _Graph(self.array)
         tasks = graph.build()
