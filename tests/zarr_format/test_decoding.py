@@ -121,3 +121,19 @@ def test_an_unusable_scale_factor_is_an_error(store):
     store.add("a", [1], attrs={"scale_factor": "tenths"})
     with pytest.raises(Error, match="scale_factor is 'tenths'"):
         store.column("a")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "attrs"),
+    [
+        ("i2", {"scale_factor": 0.1, "add_offset": 273.15}),
+        ("i2", {"scale_factor": 0.1, "add_offset": 273.15, "_FillValue": -9, "missing_value": 7}),
+        ("f4", {"missing_value": 7}),
+    ],
+)
+def test_large_chunks_decode_as_xarray_does(store, dtype, attrs):
+    values = np.random.default_rng(0).integers(-99, 99, (150, 250)).astype(dtype)
+    store.add("a", values, "y x", attrs, chunks=(100, 200))
+    expected = xr.open_zarr(store.path, consolidated=False).a.values
+    assert store.rows("SELECT count(a) FROM $s") == [(np.isfinite(expected).sum(),)]
+    np.testing.assert_array_equal(store.sql("FROM $s").to_xarray().a, expected)

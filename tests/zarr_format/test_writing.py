@@ -32,7 +32,8 @@ def test_types_and_nulls_are_kept(con, tmp_path, zarr_format):
     query = """FROM (VALUES
         ('a', 9007199254740993, 0::UTINYINT, true, TIMESTAMP '2020-01-01 00:00:00.25', INTERVAL 90 MINUTE, 'é', 1.5),
         ('b', NULL, 255, false, NULL, NULL, '', NULL),
-        ('c', 0, NULL, true, TIMESTAMP '1999-01-01', INTERVAL 2 DAY, 'z', 0)) t(k, big, byte, flag, seen, lag, text, d)"""
+        ('c', 0, NULL, true, TIMESTAMP '1999-01-01', INTERVAL 2 DAY, 'z', 0))
+        t(k, big, byte, flag, seen, lag, text, d)"""
     con.sql(query).to_zarr(tmp_path / "t.zarr", dims="k", zarr_format=zarr_format)
     read = con.sql(f"SELECT k, big, byte, flag, seen, lag, text, d FROM '{tmp_path}/t.zarr' ORDER BY k")
     assert read.fetchall() == con.sql(query).fetchall()

@@ -19,7 +19,7 @@ class Derived(ChunkedArray):
     def __init__(self, stored: ChunkedArray, dtype: Any) -> None:
         self.stored, self.dtype = stored, np.dtype(dtype)
         self.label, self.shape, self.edges = stored.label, stored.shape, stored.edges
-        self.reads_part, self.remote = stored.reads_part, stored.remote
+        self.reads_part, self.remote, self.weight = stored.reads_part, stored.remote, stored.weight
 
 
 def whole(array: ChunkedArray) -> np.ndarray:

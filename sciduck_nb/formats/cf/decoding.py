@@ -6,6 +6,7 @@ import base64
 import binascii
 import math
 import struct
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
@@ -23,6 +24,7 @@ Role = Literal["dimension", "coordinate", "variable"]
 #: Attributes that say how values are stored, and so are untrue of the decoded ones.
 _ENCODING = {"_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned", "_ARRAY_DIMENSIONS"}
 _STORED_RANGES = {"valid_range", "valid_min", "valid_max"}
+_KERNEL_CELLS = 1 << 14
 
 
 def decode(
@@ -97,16 +99,25 @@ class Numbers(Derived):
         self.packed = any(attrs.get(key) is not None for key in ("scale_factor", "add_offset"))
         super().__init__(stored, np.float64 if self.packed else self.view)
         self.scale = _coefficient(attrs, "scale_factor", 1.0, stored.label)
-        self.offset = _coefficient(attrs, "add_offset", 0.0, stored.label)
+        # Adding -0.0 changes no value, not even -0.0.
+        self.offset = _coefficient(attrs, "add_offset", -0.0, stored.label)
         declared = fill_value if attrs.get("_FillValue") is None else attrs["_FillValue"]
         numbers = [*_numbers(declared), *_numbers(attrs.get("missing_value"))]
         self.sentinels = _representable(numbers, stored.dtype, self.view)
         self.marks_with_nan = nan_is_null and self.dtype.kind == "f"
         self.masks_nan = not nan_is_null and self.view.kind == "f" and any(number != number for number in numbers)
+        self.fits_kernel = self.marks_with_nan and len(self.sentinels) <= 2 and self.view != np.float16
         self.changes_values = self.packed or self.view != stored.dtype or self.masks_nan or len(self.sentinels) > 0
 
     def read(self, region: Region, shared: Shared) -> np.ndarray:
         stored = self.stored.read(region, shared).view(self.view)
+        # Importing numba takes longer than a small query, so it is used only once a fold has loaded it.
+        if stored.size >= _KERNEL_CELLS and self.fits_kernel and "numba" in sys.modules:
+            from sciduck_nb.formats.cf.kernels import unpack
+
+            values = np.empty(stored.shape, self.dtype)
+            unpack(stored.ravel(), self.sentinels, self.scale, self.offset, values.reshape(-1))
+            return values
         missing = np.isnan(stored) if self.masks_nan else None
         for sentinel in self.sentinels:
             missing = stored == sentinel if missing is None else missing | (stored == sentinel)
@@ -118,7 +129,9 @@ class Numbers(Derived):
         if missing is None or not missing.any():
             return values
         if self.marks_with_nan:
-            return np.where(missing, self.dtype.type("nan"), values)
+            values = values if self.packed else values.copy()
+            np.copyto(values, np.nan, where=missing)
+            return values
         return np.ma.MaskedArray(values, missing)
 
 

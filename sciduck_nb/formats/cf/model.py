@@ -8,8 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from sciduck_nb.errors import SourceError
 from sciduck_nb.formats.cf.decoding import Attrs, Role, decode
 from sciduck_nb.tables import ChunkedArray, Field
+
+_BOUNDS = ("bounds", "climatology")
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ class Variable(ABC):
 
     def field(self, name: str, dims: tuple[str, ...], role: Role, options: Options) -> Field:
         attrs = self.attrs
-        if self.shape[-1:] == (2,) and "units" not in attrs:
+        if self.shape[-1:] == (2,) and "calendar" not in attrs:
             attrs = {**self.group.time_attrs_of_bounds(self.name), **attrs}
         return decode(
             self.stored(),
@@ -137,17 +140,23 @@ class Group(ABC):
     @cached_property
     def roles(self) -> dict[str, str]:
         """By name: 'bounds', 'scalar', 'aux_coord', 'coord' or 'data'."""
-        bounds = {name for v in self.variables.values() for name in names_in(v.attrs, "bounds", "climatology")}
-        auxiliary = set(self.auxiliary)
+        bounds, auxiliary = set(self._bounded), set(self.auxiliary)
         return {name: role_of(variable, bounds, auxiliary) for name, variable in self.variables.items()}
 
     def time_attrs_of_bounds(self, name: str) -> Attrs:
         """Bounds share the units and calendar of the times that they bound."""
-        variable = self.variable(name)
-        for owner in (self.coordinate(variable.dims[0]) if variable else None, self.variable(name.rpartition("_")[0])):
-            if owner and name in names_in(owner.attrs, "bounds", "climatology"):
-                return {key: owner.attrs[key] for key in ("units", "calendar") if key in owner.attrs}
-        return {}
+        try:
+            owner = self._bounded.get(name)
+        except SourceError:  # The group cannot be listed.
+            owner = self.variable(name.rpartition("_")[0])
+        if owner is None or name not in names_in(owner.attrs, *_BOUNDS):
+            return {}
+        return {key: owner.attrs[key] for key in ("units", "calendar") if key in owner.attrs}
+
+    @cached_property
+    def _bounded(self) -> dict[str, Variable]:
+        """By the name of its bounds, each variable that has some."""
+        return {name: variable for variable in self.variables.values() for name in names_in(variable.attrs, *_BOUNDS)}
 
 
 def role_of(variable: Variable, bounds: set[str], auxiliary: set[str]) -> str:

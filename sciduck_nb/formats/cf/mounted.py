@@ -150,8 +150,7 @@ class Mounted(Collection):
             elif group.roles.get(name) == "scalar" and name not in group.auxiliary:
                 role = "support" if name in mappings else "variable"
             members.append(Member(name, variable.dims, role, partial(_field, variable, role)))
-        first = next(iter(usable.values()))
-        for extra in first.extra_fields(first.dims):
+        for extra in {extra.name: extra for v in usable.values() for extra in v.extra_fields(v.dims)}.values():
             members.append(Member(extra.name, extra.dims, "support", partial(_renamed, extra)))
         return GridCollection(self.label, sizes, members, group.stamp(list(usable.values())), group.attrs)
 

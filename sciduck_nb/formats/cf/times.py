@@ -62,7 +62,7 @@ def decoded(field: Field, attrs: Mapping[str, Any]) -> Field | None:
     if calendar not in ("standard", "proleptic_gregorian"):
         known = step is not None and step >= 1000 and origin is not None
         codec = Dates(calendar, step // 1000, origin // 1000) if known else stored_dates(units, calendar)  # type: ignore[operator]
-        return codec and replace(field, type=codec.type, codec=codec)
+        return replace(field, type=codec.type, codec=codec) if codec else None
     if step is None or origin is None:
         return None
     if step < 1000 and field.is_label and abs(origin) < 2**63:
@@ -97,13 +97,13 @@ def _step(unit: str) -> int | None:
 
 def _origin(parts: re.Match[str], calendar: str) -> int | None:
     """Nanoseconds from 1970 to the reference, in UTC."""
-    day = (int(parts[key] or 1) for key in ("year", "month", "day"))
-    clock = (int(parts[key] or 0) for key in ("hour", "minute", "second"))
-    if int(parts["year"]) == 0 and calendar in ("standard", "julian"):
+    year, month, day = (int(parts[key] or 1) for key in ("year", "month", "day"))
+    hour, minute, second = (int(parts[key] or 0) for key in ("hour", "minute", "second"))
+    if year == 0 and calendar in ("standard", "julian"):
         return None
     try:
         with warnings.catch_warnings(action="ignore"):
-            count = dates.count_of(cftime.datetime(*day, *clock, calendar=calendar))
+            count = dates.count_of(cftime.datetime(year, month, day, hour, minute, second, calendar=calendar))
     except ValueError:
         return None
     zone = (int(parts["zone_hour"] or 0) * 60 + int(parts["zone_minute"] or 0)) * (-1 if parts["sign"] == "-" else 1)

@@ -105,7 +105,7 @@ def _serializer(
     if dtype.hasobject:
         return Pipeline([_object_decoder(name, {}, math.prod(shape)), partial(_view, dtype, shape, "C")], None), None
     if name in ("bytes", "endian"):
-        ordered = dtype.newbyteorder({"little": "<", "big": ">"}[settings.get("endian") or "little"])
+        ordered = dtype.newbyteorder(settings.get("endian") or "little")
         return partial(_view, ordered, shape, "C"), _chunk_bytes(shape, dtype)
     return Pipeline([numcodec(name, settings).decode, partial(_view, dtype, shape, "C")], None), None
 

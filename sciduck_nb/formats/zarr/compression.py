@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import deflate
 import google_crc32c
 import numcodecs
 import numpy as np
@@ -42,7 +43,7 @@ def byte_decoder(name: str, settings: dict[str, Any], size: int | None) -> tuple
     if name in ("zstd", "blosc", "lz4"):
         return partial({"zstd": _zstd, "blosc": _blosc, "lz4": _lz4}[name], size), None
     if name in ("gzip", "zlib"):
-        return partial(_streamed, partial(zlib.decompressobj, zlib.MAX_WBITS | 32), size), None
+        return partial(_inflate, size), None
     if name == "bz2":
         return partial(_streamed, bz2.BZ2Decompressor, size), None
     if name == "lzma":
@@ -91,6 +92,15 @@ def _blosc(size: int | None, data: Any) -> Any:
 def _lz4(size: int | None, data: Any) -> Any:
     _check_size(int.from_bytes(as_bytes(data)[:4], "little"), size)
     return numcodecs.lz4.decompress(data)
+
+
+def _inflate(size: int | None, data: Any) -> Any:
+    """libdeflate is twice as fast as zlib, but needs the size, and reads only the first member of a gzip stream."""
+    data = as_bytes(data)
+    is_gzip = data[:2].tobytes() == b"\x1f\x8b"
+    if size is None or (is_gzip and int.from_bytes(data[-4:], "little") != size):
+        return _streamed(partial(zlib.decompressobj, zlib.MAX_WBITS | 32), size, data)
+    return (deflate.gzip_decompress if is_gzip else deflate.zlib_decompress)(data, size)
 
 
 def _streamed(decompressor: Callable[[], Any], size: int | None, data: Any) -> bytes:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -121,8 +120,8 @@ def _grid(entry: Any, shape: Shape) -> tuple[Shape, dict[int, np.ndarray]]:
             runs = [_lengths(run if isinstance(run, list) else [run, 1], "chunk grid") for run in along]
             if sum(count for _, count in runs) > MOST_CHUNKS_ALONG_AXIS:
                 raise ValueError(f"it is past the limit of {MOST_CHUNKS_ALONG_AXIS:,} chunks along one axis")
-            lengths[axis] = np.repeat(*zip(*runs, strict=True))
-            if lengths[axis].min() < 1 or sum(itertools.starmap(int.__mul__, runs)) < shape[axis]:
+            lengths[axis] = np.repeat([length for length, _ in runs], [count for _, count in runs])
+            if lengths[axis].min() < 1 or sum(length * count for length, count in runs) < shape[axis]:
                 raise ValueError("its chunks do not cover its shape")
     largest = [int(lengths[axis].max()) if axis in lengths else along for axis, along in enumerate(axes)]
     return _chunk_shape(largest, shape), lengths

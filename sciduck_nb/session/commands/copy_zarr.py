@@ -36,7 +36,7 @@ def handle(request: Request) -> Result | None:
 
     from sciduck_nb.session.to_zarr import write_zarr
 
-    values = {
+    values: dict[str, Any] = {
         name: _names(request, item) if name == "dims" else _value(request, item) for name, item in options.items()
     }
     if "://" not in path:
