@@ -90,6 +90,7 @@ class Engine:
         connection = duckdb.connect(database, read_only=read_only, config=settings)
         # Otherwise DuckDB would take our own local variables for tables.
         connection.execute("SET python_enable_replacements = false").fetchall()
+        connection.execute("SET enable_progress_bar = false").fetchall()
         return cls(connection)
 
     def mount(self, source: Any) -> Any:
