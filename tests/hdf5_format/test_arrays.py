@@ -34,7 +34,7 @@ class Distant(Location):
 
 
 @pytest.fixture(params=["local", "swmr", "remote"])
-def described(request):
+def opened(request):
     def describe(path, name):
         location = LocalLocation(str(path))
         file = Hdf5File(Distant(location) if request.param == "remote" else location, request.param == "swmr")
@@ -70,16 +70,16 @@ STORAGE = {
 
 
 @pytest.mark.parametrize("libver", ["earliest", "latest"])
-def test_every_storage_and_byte_order(tmp_path, described, libver):
+def test_every_storage_and_byte_order(tmp_path, opened, libver):
     values = np.random.default_rng(1).integers(0, 99, (20, 33, 41))
     with h5py.File(tmp_path / "a.h5", "w", userblock_size=512, libver=libver) as file:
         for number, (name, options) in enumerate(STORAGE.items()):
             file.create_dataset(name, data=values.astype([">f4", "<i2", ">u8"][number % 3]), **options)
     for name in STORAGE:
-        assert_reads_like(described(tmp_path / "a.h5", name), values)
+        assert_reads_like(opened(tmp_path / "a.h5", name), values)
 
 
-def test_unwritten_chunks_and_skipped_filters(tmp_path, described):
+def test_unwritten_chunks_and_skipped_filters(tmp_path, opened):
     with h5py.File(tmp_path / "a.h5", "w", userblock_size=512) as file:
         file.create_dataset("never", (50,), "i4", fillvalue=7)
         x = file.create_dataset("x", (9000,), "i4", chunks=(2000,), compression="gzip", shuffle=True, fillvalue=-1)
@@ -88,11 +88,11 @@ def test_unwritten_chunks_and_skipped_filters(tmp_path, described):
     with h5py.File(tmp_path / "a.h5") as file:
         expected = file["x"][:]
     assert expected[[2000, 4005]].tolist() == [-1, 5]
-    assert_reads_like(described(tmp_path / "a.h5", "x"), expected)
-    assert_reads_like(described(tmp_path / "a.h5", "never"), np.full(50, 7))
+    assert_reads_like(opened(tmp_path / "a.h5", "x"), expected)
+    assert_reads_like(opened(tmp_path / "a.h5", "never"), np.full(50, 7))
 
 
-def test_an_external_link_reaches_the_other_file(tmp_path, described):
+def test_an_external_link_reaches_the_other_file(tmp_path, opened):
     (tmp_path / "sub").mkdir()
     with h5py.File(tmp_path / "b.h5", "w") as file:
         file["g/x"] = np.arange(10)
@@ -100,22 +100,22 @@ def test_an_external_link_reaches_the_other_file(tmp_path, described):
         file["g/x"] = -np.arange(10)
         file["out"] = h5py.ExternalLink("../b.h5", "/g")
         file["soft"] = h5py.SoftLink("/out/x")
-    assert_reads_like(described(tmp_path / "sub/a.h5", "soft"), np.arange(10))
+    assert_reads_like(opened(tmp_path / "sub/a.h5", "soft"), np.arange(10))
 
 
-def test_scalars_text_and_records(tmp_path, described):
+def test_scalars_text_and_records(tmp_path, opened):
     records = np.array([(1, [2.5, 3]), (4, [5, 6])], [("a", ">i2"), ("b", ">f8", 2)])
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file["scalar"], file["text"], file["records"] = 2.5, ["a", "é"], records
-    assert_reads_like(described(tmp_path / "a.h5", "scalar"), np.array(2.5))
-    assert_reads_like(described(tmp_path / "a.h5", "text"), np.array([b"a", "é".encode()], object))
-    assert_reads_like(described(tmp_path / "a.h5", "records"), records)
+    assert_reads_like(opened(tmp_path / "a.h5", "scalar"), np.array(2.5))
+    assert_reads_like(opened(tmp_path / "a.h5", "text"), np.array([b"a", "é".encode()], object))
+    assert_reads_like(opened(tmp_path / "a.h5", "records"), records)
 
 
 @pytest.mark.parametrize("mode", ["r", "r+"])
-def test_a_file_that_this_process_has_open(tmp_path, described, mode):
+def test_a_file_that_this_process_has_open(tmp_path, opened, mode):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset("x", data=np.arange(10), chunks=(4,), compression="gzip")
     with h5py.File(tmp_path / "a.h5", mode) as file:
-        assert_reads_like(described(tmp_path / "a.h5", "x"), np.arange(10))
+        assert_reads_like(opened(tmp_path / "a.h5", "x"), np.arange(10))
         assert file["x"][3] == 3

@@ -9,30 +9,35 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-import h5py
 import numpy as np
-from h5py import h5d, h5f, h5i, h5s, h5t
+from h5py import h5d, h5s, h5t
 
 from sciduck_nb.errors import LimitError, ReadError
-from sciduck_nb.formats.hdf5 import filters
-from sciduck_nb.formats.hdf5.files import H5_ERRORS, Found, HandlePool, Handles, Hdf5File
+from sciduck_nb.formats.hdf5 import filters, virtual
+from sciduck_nb.formats.hdf5.files import H5_ERRORS, Found, HandlePool, Handles, Hdf5File, is_at_rest
+from sciduck_nb.formats.strided import read_strided
 from sciduck_nb.tables import ChunkedArray, Region, Shared, regular_edges
 
 #: So few chunks are located when the dataset is described, so that a scan never has to open the file with h5py.
 FEW_CHUNKS = 64
 #: Up to this many chunks are located in one pass. Past it, a local chunk is looked up when it is read.
 MOST_INDEXED = 16_384
-#: Thousands of chunks smaller than this are presented to the scan in groups.
-SMALL_CHUNK_BYTES = 128 << 10
+#: When there are over a thousand chunks, small ones are presented to the scan in groups of up to this size.
+GROUP_BYTES = 256 << 10
+#: The library is quicker than we are over a run of chunks smaller than this.
+TINY_CHUNK_BYTES = 4096
 MOST_EDGES = 1 << 22
 MOST_CHUNK_BYTES = 4 << 30
-#: A box of unfiltered data is fetched with its gaps, unless they add more than this.
-MOST_WASTED_BYTES = 256 << 10
 
-#: By a chunk's first cell: its address, stored size and filter mask.
-ChunkIndex = dict[tuple[int, ...], tuple[int, int, int]]
+#: A chunk's first cell.
+Corner = tuple[int, ...]
+#: Each written chunk's address, stored size and filter mask.
+ChunkIndex = dict[Corner, tuple[int, int, int]]
+#: A dtype to read into, with the HDF5 type that describes it.
+Memory = tuple[np.dtype, Any]
 
 
 def open_array(handles: Handles, file: Hdf5File, path: str | bytes, label: str | None = None) -> ChunkedArray:
@@ -40,187 +45,238 @@ def open_array(handles: Handles, file: Hdf5File, path: str | bytes, label: str |
     return array_of(handles, handles.dataset(file, path), label)
 
 
-def array_of(handles: Handles, found: Found, label: str | None = None, raw: np.dtype | None = None) -> ChunkedArray:
-    """With `raw`, the stored bytes are taken as that dtype, with no conversion by HDF5."""
-    return Hdf5Array(found, label or found.label, raw)
+def array_of(
+    handles: Handles, found: Found, label: str | None = None, memory: Memory | None = None, depth: int = 0
+) -> ChunkedArray:
+    """Its `read` takes any box, also one that spans chunks. The axes of an array type follow the dataset's own."""
+    if memory is None:
+        dtype = found.id.dtype
+        memory = dtype, h5t.py_create(dtype, logical=not dtype.hasobject)
+    properties = found.id.get_create_plist()
+    array = Hdf5Array(found, properties, label or found.label, memory)
+    if properties.get_layout() != h5d.VIRTUAL:
+        return array
+    return virtual.array_of(handles, found, array, partial(array_of, handles, memory=memory, depth=depth + 1), depth)
 
 
 class Hdf5Array(ChunkedArray):
-    """`read` takes any box, also one that spans chunks. The axes of an HDF5 array type follow the dataset's own."""
+    #: `read` takes a box across chunks, and is faster that way.
+    spans_chunks = True
 
-    def __init__(self, found: Found, label: str, raw: np.dtype | None) -> None:
-        dataset, properties = found.id, found.id.get_create_plist()
+    def __init__(self, found: Found, properties: Any, label: str, memory: Memory) -> None:
+        dataset, layout = found.id, properties.get_layout()
         self.file, self.path, self.label, self.remote = found.file, found.path, label, found.file.remote
         self.extent: tuple[int, ...] = dataset.shape or ()
-        self.stored: np.dtype = dataset.dtype if raw is None else raw
-        self.shape, self.dtype = self.extent + self.stored.shape, native(self.stored.base)
-        self.verbatim = raw is not None or _is_verbatim(dataset.get_type(), self.stored)
+        self.stored, self.memory_type = memory
+        self.shape, self.dtype = self.extent + self.stored.shape, self.stored.base.newbyteorder("=")
         self.filters = filters.filters_of(properties)
-        self.stamp = None if self.remote or self.file.swmr else self.file.location.stamp()
-        layout = properties.get_layout()
-        self.chunks: tuple[int, ...] | None = properties.get_chunk() if layout == h5d.CHUNKED else None
-        if self.remote and properties.get_external_count():
-            raise ReadError(f"{label} keeps its values in other, raw files. Download them to read it.")
-        # What a writer in this process has not flushed is visible only through the library.
-        being_written = h5i.get_file_id(dataset).get_intent() & h5f.ACC_RDWR
-        self.direct = self.verbatim and not being_written and filters.can_decode(self.filters)
+        self.at_rest = is_at_rest(self.file, dataset)
+        self.stamp = self.file.location.stamp() if self.at_rest and not (self.remote or self.file.swmr) else None
+        verbatim = not self.stored.hasobject and self.memory_type.equal(dataset.get_type())
+        self.direct = verbatim and self.at_rest and filters.can_decode(self.filters)
+        self.chunks: tuple[int, ...] = properties.get_chunk() if layout == h5d.CHUNKED else ()
         self.address: int | None = None
         self.index: ChunkIndex | None = None
         self.edges = None
-        if self.chunks is not None:
-            self._describe_chunks(dataset, self.chunks)
-        elif self.direct and layout == h5d.CONTIGUOUS and dataset.get_storage_size():
+        if self.chunks:
+            self._describe_chunks(dataset)
+        elif self.remote and properties.get_external_count():
+            raise ReadError(f"{label} keeps its values in other, raw files. Download them all to read it.")
+        elif layout == h5d.CONTIGUOUS and (size := dataset.get_storage_size()) and self.direct:
             self.address = dataset.get_offset()
+            if self.address is not None and size < math.prod(self.extent) * self.stored.itemsize:
+                raise ReadError(f"{label} is damaged: its shape, {self.extent}, is larger than its storage.")
 
-    def _describe_chunks(self, dataset: Any, chunks: tuple[int, ...]) -> None:
-        self.chunk_bytes = math.prod(chunks) * self.stored.itemsize
+    def _describe_chunks(self, dataset: Any) -> None:
+        self.chunk_bytes = math.prod(self.chunks) * self.stored.itemsize
         if self.filters and self.chunk_bytes > MOST_CHUNK_BYTES:
             raise LimitError(f"{self.label} has compressed chunks of over 4 GiB. Rechunk it with h5repack.")
-        counts = [-(-size // step) for size, step in zip(self.extent, chunks, strict=True)]
-        self.chunk_count = math.prod(counts)
-        steps, size = list(chunks), self.chunk_bytes
-        if self.chunk_count > 1024:
-            for axis in reversed(range(len(steps))):
-                factor = max(1, min(counts[axis], 2 * SMALL_CHUNK_BYTES // size))
-                steps[axis], size = steps[axis] * factor, size * factor
+        counts = [-(-size // step) for size, step in zip(self.extent, self.chunks, strict=True)]
+        steps, size, count = list(self.chunks), self.chunk_bytes, math.prod(counts)
+        for axis in reversed(range(len(steps))) if count > 1024 else ():
+            factor = max(1, min(counts[axis], GROUP_BYTES // size))
+            steps[axis], size = steps[axis] * factor, size * factor
         if any(length // step > MOST_EDGES for length, step in zip(self.extent, steps, strict=True)):
             raise LimitError(f"{self.label} has shape {self.extent}: over {MOST_EDGES:,} chunks along one axis.")
         self.edges = regular_edges(self.shape, (*steps, *self.stored.shape))
         self.reads_part = not self.filters
-        if self.direct and self.chunk_count <= FEW_CHUNKS and not self.remote and not self.file.swmr:
+        self.indexed = self.remote or (count <= MOST_INDEXED and self.at_rest and not self.file.swmr)
+        if self.direct and self.indexed and count <= FEW_CHUNKS and not self.remote:
             self.index = _chunk_index(dataset)
 
     def read(self, region: Region, shared: Shared) -> np.ndarray:
         box, inner = region[: len(self.extent)], region[len(self.extent) :]
-        if any(part.start >= part.stop for part in box):
-            values = np.empty(_shape(box), self.stored)
-        elif self.address is not None:
-            values = self._read_plain(self.address, self.extent, box)
-        elif self.direct and self.chunks is not None:
-            values = self._read_chunks(self.chunks, box, shared)
-        else:
-            values = self._read_by_library(box, shared)
+        try:
+            if any(part.start >= part.stop for part in box):
+                values = np.empty(_shape(box), self.stored)
+            elif self.address is not None:
+                values = self._read_plain(self.address, self.extent, box)
+            elif self.chunks:
+                values = (self._read_filtered if self.filters else self._read_unfiltered)(box, shared)
+            else:
+                values = self._read_by_library(box, shared)
+        finally:
+            self.check_unchanged()
+        return values[(..., *inner)].astype(self.dtype, copy=False)
+
+    def check_unchanged(self) -> None:
         if self.stamp is not None and self.file.location.stamp() != self.stamp:
             raise ReadError(
                 f"Cannot read {self.label}: the file changed or went away during the query. "
                 "Run it again, with swmr := true if the file is being written."
             )
-        return values[(..., *inner)].astype(self.dtype, copy=False)
 
     def _read_by_library(self, box: Region, shared: Shared) -> np.ndarray:
         filters.load_plugins(self.filters)
+        shape = _shape(box)
+        values = np.zeros(shape, self.stored)
         with HandlePool.of(shared).dataset(self.file, self.path) as dataset:
+            selection = dataset.get_space()
+            if shape:
+                selection.select_hyperslab(tuple(part.start for part in box), shape)
             try:
-                return read_box(dataset, box, self.stored, self.verbatim)
+                dataset.read(h5s.create_simple(shape), selection, values, self.memory_type)
             except H5_ERRORS:
                 filters.raise_if_missing(self.filters, self.label)
                 raise
-
-    def _fetch(self, ranges: Sequence[tuple[int, int]]) -> list[Any]:
-        parts = self.file.location.read_ranges(ranges) if ranges else []
-        if any(len(part) != stop - start for part, (start, stop) in zip(parts, ranges, strict=True)):
-            raise ReadError(f"Cannot read {self.label}: the file is truncated or damaged. Copy it again.")
-        return parts
+        return values
 
     def _read_plain(self, address: int, extent: tuple[int, ...], box: Region) -> np.ndarray:
-        """A box of values that are stored unfiltered, in row-major order."""
-        shape, width = _shape(box), self.stored.itemsize
-        strides = [math.prod(extent[axis + 1 :]) * width for axis in range(len(extent))]
-        first = address + sum(part.start * stride for part, stride in zip(box, strides, strict=True))
-        for split in range(len(shape) + 1):
-            span = width + sum((n - 1) * stride for n, stride in zip(shape[split:], strides[split:], strict=True))
-            if span - math.prod(shape[split:]) * width <= MOST_WASTED_BYTES * (1 + 7 * self.remote):
-                break
-        starts = [first + sum(map(int.__mul__, cell, strides)) for cell in np.ndindex(shape[:split])]
-        pieces = [
-            np.ndarray(shape[split:], self.stored, part, strides=strides[split:])
-            for part in self._fetch([(start, start + span) for start in starts])
-        ]
-        values = pieces[0] if len(pieces) == 1 else np.stack(pieces, dtype=self.stored.base)
-        return values.reshape(shape + self.stored.shape)
+        strides = [math.prod(extent[axis + 1 :]) * self.stored.itemsize for axis in range(len(extent))]
+        return read_strided(self.file.location, address, strides, self.stored, box, self.label)
 
-    def _read_chunks(self, chunks: tuple[int, ...], box: Region, shared: Shared) -> np.ndarray:
-        indexed = self.remote or (self.chunk_count <= MOST_INDEXED and not self.file.swmr)
-        along = [range(part.start - part.start % n, part.stop, n) for part, n in zip(box, chunks, strict=True)]
-        many = math.prod(map(len, along)) > 1
-        if not self.remote and (self.chunk_bytes < 4096 and many if self.filters else many or not indexed):
+    def _read_unfiltered(self, box: Region, shared: Shared) -> np.ndarray:
+        whole_rows = self.chunks[1:] == self.extent[1:] == _shape(box)[1:] and self.chunk_bytes >= TINY_CHUNK_BYTES
+        local = self.direct and self.indexed and not self.remote
+        if local and whole_rows and (values := self._read_rows(box[0], shared)) is not None:
+            return values
+        along = self._corners_along(box)
+        count = math.prod(map(len, along))
+        if not (self.direct and self.indexed) or (self.chunk_bytes < 16 * TINY_CHUNK_BYTES and self._is_run(count)):
+            return self._read_by_library(box, shared)
+        index, pieces = self._index(shared), dict[Corner, np.ndarray]()
+        corners = [corner for corner in itertools.product(*along) if corner in index]
+        whole = [corner for corner in corners if self._covers(box, corner) or self.chunk_bytes <= GROUP_BYTES]
+        pieces.update(self._decode_all(whole, box, shared))
+        for corner in set(corners) - set(whole):
+            inside = _relative(self._overlap(box, corner), corner)
+            pieces[corner] = self._read_plain(index[corner][0], self.chunks, inside)
+        return self._assemble(box, pieces, shared)
+
+    def _read_rows(self, rows: slice, shared: Shared) -> np.ndarray | None:
+        """Whole rows of unfiltered chunks, read straight into place. None if one of the chunks is unwritten."""
+        index, step, zeros = self._index(shared), self.chunks[0], (0,) * (len(self.chunks) - 1)
+        width, spans = self.chunk_bytes // step, list[list[int]]()
+        for first in range(rows.start - rows.start % step, rows.stop, step):
+            if (place := index.get((first, *zeros))) is None:
+                return None
+            start, stop = place[0] + max(rows.start - first, 0) * width, place[0] + min(rows.stop - first, step) * width
+            if spans and spans[-1][1] == start:
+                spans[-1][1] = stop
+            else:
+                spans.append([start, stop])
+        values = np.empty((rows.stop - rows.start, *self.extent[1:]), self.stored)
+        left = memoryview(values.reshape(-1).view(np.uint8))
+        with self.file.location.open() as file:
+            for start, stop in spans:
+                file.seek(start)
+                if file.readinto(left[: stop - start]) != stop - start:  # type: ignore[attr-defined]
+                    raise _damaged(self.label)
+                left = left[stop - start :]
+        return values
+
+    def _read_filtered(self, box: Region, shared: Shared) -> np.ndarray:
+        along = self._corners_along(box)
+        if self.chunk_bytes < TINY_CHUNK_BYTES and self._is_run(math.prod(map(len, along))):
             return self._read_by_library(box, shared)
         corners = list(itertools.product(*along))
-        if not self.filters and not many:
-            place = self._index(shared).get(corners[0])
-            if place is None:
-                return self._read_by_library(box, shared)
-            return self._read_plain(place[0], chunks, _relative(box, corners[0]))
-        stored = self._stored_by_index(corners, shared) if indexed else self._stored_by_lookup(corners, shared)
-        if not many:
-            return self._decoded(chunks, corners[0], stored.get(corners[0]), box, shared)
+        if self.indexed:
+            corners = list(filter(self._index(shared).__contains__, corners))
+        whole = [corner for corner in corners if self._covers(box, corner)]
+        pieces = self._decode_all(whole, box, shared) if self.direct else {}
+        # A chunk that the box cuts is likely to be wanted again, by the box next to it.
+        for corner in set(corners) - set(whole):
+            chunk = shared.cached((id(self), "chunk", corner), partial(self._read_chunk, corner, shared))
+            pieces[corner] = chunk[_relative(self._overlap(box, corner), corner)]
+        return self._assemble(box, pieces, shared)
+
+    def _read_chunk(self, corner: Corner, shared: Shared) -> np.ndarray:
+        box = self._overlap(tuple(slice(0, size) for size in self.extent), corner)
+        return self._assemble(box, self._decode_all([corner], box, shared) if self.direct else {}, shared)
+
+    def _assemble(self, box: Region, pieces: dict[Corner, np.ndarray], shared: Shared) -> np.ndarray:
+        """The library reads the chunks that `pieces` lacks, which gives the unwritten ones their fill value."""
+        if not pieces:
+            return self._read_by_library(box, shared)
+        corners = list(itertools.product(*self._corners_along(box)))
+        if len(corners) == 1:
+            return pieces[corners[0]]
         result, origin = np.empty(_shape(box), self.stored), [part.start for part in box]
         for corner in corners:
-            overlap = tuple(
-                slice(max(part.start, start), min(part.stop, start + n))
-                for part, start, n in zip(box, corner, chunks, strict=True)
-            )
-            result[_relative(overlap, origin)] = self._decoded(chunks, corner, stored.get(corner), overlap, shared)
+            overlap = self._overlap(box, corner)
+            piece = pieces.pop(corner) if corner in pieces else self._read_by_library(overlap, shared)
+            result[_relative(overlap, origin)] = piece
         return result
+
+    def _decode_all(self, corners: list[Corner], box: Region, shared: Shared) -> dict[Corner, np.ndarray]:
+        """The part of the box in each of these chunks, leaving out any that only the library can tell."""
+        pieces = {}
+        for corner, skipped, data in (self._fetch if self.indexed else self._look_up)(corners, shared):
+            # A dataset may store the chunks at its edges unfiltered, by an option that h5py does not show.
+            at_edge = any(start + n > size for start, n, size in zip(corner, self.chunks, self.extent, strict=True))
+            if not (self.filters and at_edge and len(data) == self.chunk_bytes):
+                values = np.ndarray(
+                    self.chunks, self.stored, filters.decode(data, self.filters, skipped, self.chunk_bytes)
+                )
+                pieces[corner] = values[_relative(self._overlap(box, corner), corner)]
+        return pieces
+
+    def _fetch(self, corners: list[Corner], shared: Shared) -> list[tuple[Corner, int, Any]]:
+        places = list(map(self._index(shared).__getitem__, corners))
+        parts = self.file.location.read_ranges([(start, start + size) for start, size, _ in places]) if places else []
+        if any(len(part) != size for part, (_, size, _) in zip(parts, places, strict=True)):
+            raise _damaged(self.label)
+        return [(corner, place[2], part) for corner, place, part in zip(corners, places, parts, strict=True)]
+
+    def _look_up(self, corners: list[Corner], shared: Shared) -> list[tuple[Corner, int, Any]]:
+        stored = []
+        with HandlePool.of(shared).dataset(self.file, self.path) as dataset:
+            for corner in corners:
+                try:
+                    stored.append((corner, *dataset.read_direct_chunk(corner)))
+                except H5_ERRORS:
+                    continue  # Unwritten or damaged: the library's own read tells which.
+        return stored
 
     def _index(self, shared: Shared) -> ChunkIndex:
         def build() -> ChunkIndex:
             with HandlePool.of(shared).dataset(self.file, self.path) as dataset:
                 return _chunk_index(dataset)
 
-        return shared.cached((self.file, self.path), build) if self.index is None else self.index
+        if self.index is None:
+            self.index = shared.cached((id(self), "index"), build)
+        return self.index
 
-    def _stored_by_index(self, corners: list[tuple[int, ...]], shared: Shared) -> dict[Any, tuple[int, Any]]:
-        index = self._index(shared)
-        places = {corner: index[corner] for corner in corners if corner in index}
-        parts = self._fetch([(address, address + size) for address, size, _ in places.values()])
-        return {corner: (place[2], part) for (corner, place), part in zip(places.items(), parts, strict=True)}
+    def _is_run(self, chunk_count: int) -> bool:
+        return chunk_count > 16 and not self.remote
 
-    def _stored_by_lookup(self, corners: list[tuple[int, ...]], shared: Shared) -> dict[Any, tuple[int, Any]]:
-        stored = {}
-        with HandlePool.of(shared).dataset(self.file, self.path) as dataset:
-            for corner in corners:
-                try:
-                    stored[corner] = dataset.read_direct_chunk(corner)
-                except H5_ERRORS:
-                    continue  # Unwritten or damaged: the library's own read tells which.
-        return stored
+    def _corners_along(self, box: Region) -> list[range]:
+        return [range(part.start - part.start % n, part.stop, n) for part, n in zip(box, self.chunks, strict=True)]
 
-    def _decoded(
-        self, chunks: tuple[int, ...], corner: tuple[int, ...], stored: Any, box: Region, shared: Shared
-    ) -> np.ndarray:
-        if stored is None:
-            return self._read_by_library(box, shared)
-        skipped, data = stored
-        # A dataset may store the chunks at its edges unfiltered, by an option that h5py does not show.
-        at_edge = any(start + n > size for start, n, size in zip(corner, chunks, self.extent, strict=True))
-        if self.filters and at_edge and len(data) == self.chunk_bytes:
-            return self._read_by_library(box, shared)
-        data = filters.decode(data, self.filters, skipped, self.chunk_bytes)
-        return np.ndarray(chunks, self.stored, data)[_relative(box, corner)]
+    def _overlap(self, box: Region, corner: Corner) -> Region:
+        bounds = zip(box, corner, self.chunks, strict=True)
+        return tuple(slice(max(part.start, start), min(part.stop, start + n)) for part, start, n in bounds)
+
+    def _covers(self, box: Region, corner: Corner) -> bool:
+        bounds = zip(box, corner, self.chunks, self.extent, strict=True)
+        return all(part.start <= start and part.stop >= min(start + n, size) for part, start, n, size in bounds)
 
 
-def native(dtype: np.dtype) -> np.dtype:
-    return dtype if dtype.kind == "O" else dtype.newbyteorder("=")
+def _damaged(label: str) -> ReadError:
+    return ReadError(f"Cannot read {label}: the file is truncated or damaged. Copy it again.")
 
 
-def read_box(dataset: Any, box: Region, dtype: np.dtype, verbatim: bool) -> np.ndarray:
-    """A box of an open dataset, read by the library."""
-    shape, selection = _shape(box), dataset.get_space()
-    values = np.zeros(shape, dtype)
-    if shape:
-        selection.select_hyperslab(tuple(part.start for part in box), shape)
-    memory_type = dataset.get_type() if verbatim else h5t.py_create(dtype)
-    dataset.read(h5s.create_simple(shape) if shape else h5s.create(h5s.SCALAR), selection, values, memory_type)
-    return values
-
-
-def _is_verbatim(type: Any, dtype: np.dtype) -> bool:
-    """Whether the stored bytes are already values of the dtype that h5py gives."""
-    return not dtype.hasobject and type.equal(h5t.py_create(dtype, logical=True))
-
-
-def _chunk_index(dataset: h5py.h5d.DatasetID) -> ChunkIndex:
+def _chunk_index(dataset: h5d.DatasetID) -> ChunkIndex:
     chunks: list[Any] = []
     dataset.chunk_iter(chunks.append)
     return {chunk.chunk_offset: (chunk.byte_offset, chunk.size, chunk.filter_mask) for chunk in chunks}

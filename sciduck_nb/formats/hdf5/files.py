@@ -8,11 +8,11 @@ import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import h5py
-from h5py import h5l, h5o
+from h5py import h5d, h5f, h5g, h5i, h5l, h5o
 
 from sciduck_nb.errors import Error, SourceError, suggest
 from sciduck_nb.storage.location import LocalLocation, Location
@@ -39,6 +39,9 @@ class Hdf5File:
     location: Location
     swmr: bool = False
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "swmr", self.swmr and not self.remote)
+
     def __str__(self) -> str:
         return str(self.location)
 
@@ -64,21 +67,36 @@ class Hdf5File:
 
     def beside(self, name: str, prefix_variable: str) -> Hdf5File | None:
         """The file that this one refers to by name, looked for where the HDF5 library looks."""
-        folder, base = self.location.parent, posixpath.basename(name.replace("\\", "/"))
-        relative = base if os.path.isabs(name) else name
-        if self.location.local_path is None:
+        relative = posixpath.basename(name.replace("\\", "/")) if os.path.isabs(name) else name
+        if (path := self.location.local_path) is None:
             # A remote file never leads to this machine's files.
-            *steps, last = posixpath.normpath(relative).split("/")
-            for step in steps:
-                folder = folder.parent if step == ".." else folder.child(step)
-            places = [folder.child(last)]
+            places = [self.location.sibling(option) for option in dict.fromkeys([name, relative])]
         else:
-            here = os.path.dirname(self.location.local_path)
+            here = os.path.dirname(path)
             prefixes = os.environ.get(prefix_variable, "").replace("${ORIGIN}", here).split(os.pathsep)
-            folders = [*filter(None, prefixes), here, ".", os.path.dirname(os.path.realpath(self.location.local_path))]
+            folders = [*filter(None, prefixes), here, ".", os.path.dirname(os.path.realpath(path))]
             paths = [name] * os.path.isabs(name) + [os.path.join(folder, relative) for folder in folders]
-            places = [LocalLocation(os.path.abspath(path)) for path in paths]
+            places = [LocalLocation(os.path.realpath(option)) for option in paths]
         return next((Hdf5File(place, self.swmr) for place in places if place.exists()), None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Borrowed(Hdf5File):
+    """A file that the user has open and that no path reaches, such as one in memory. It does not pickle."""
+
+    handle: h5py.File = field(compare=False)
+    number: Any
+
+    @contextmanager
+    def open(self, wanted: str = "") -> Iterator[h5py.File]:
+        if not self.handle:
+            raise SourceError(f"Cannot read {wanted} in {self}: its h5py.File has been closed.")
+        yield self.handle
+
+
+def is_at_rest(file: Hdf5File, member: Any) -> bool:
+    """Whether the file's bytes show all there is. What a writer here has not flushed, only the library sees."""
+    return not isinstance(file, Borrowed) and not h5i.get_file_id(member).get_intent() & h5f.ACC_RDWR
 
 
 def _open_local(path: str, swmr: bool, locking: Any = False) -> h5py.File:
@@ -147,12 +165,12 @@ class Handles:
         path = encoded(path) if isinstance(path, str) else path
         name = shown(path)
         label = f"{name} in {file}"
-        current, trail = self.open(file, name)["/"].id, list[bytes]()
+        current, trail = h5g.open(self.open(file, name).id, b"/"), list[bytes]()
         steps, followed = _steps(path), 0
         try:
             while steps:
                 step = steps.pop()
-                if not isinstance(current, h5py.h5g.GroupID) or not current.links.exists(step):
+                if not isinstance(current, h5g.GroupID) or not current.links.exists(step):
                     raise SourceError(f"Cannot open {label}: {_absence(file, current, trail, step, followed)}")
                 kind = current.links.get_info(step).type
                 if kind == h5l.TYPE_HARD:
@@ -171,7 +189,7 @@ class Handles:
                         )
                     file, target = other, b"/" + target[1]
                 if target.startswith(b"/"):
-                    current, trail = self.open(file, label)["/"].id, []
+                    current, trail = h5g.open(self.open(file, label).id, b"/"), []
                 steps += _steps(target)
         except H5_ERRORS as error:
             raise SourceError(f"Cannot open {label}: {error}") from error
@@ -179,7 +197,7 @@ class Handles:
 
     def dataset(self, file: Hdf5File, path: str | bytes) -> Found:
         found = self.find(file, path)
-        if not isinstance(found.id, h5py.h5d.DatasetID):
+        if not isinstance(found.id, h5d.DatasetID):
             raise SourceError(f"{found.label} is not a dataset. List the file's datasets with h5_tree.")
         return found
 
@@ -191,7 +209,7 @@ def _steps(path: bytes) -> list[bytes]:
 
 def _absence(file: Hdf5File, parent: Any, trail: list[bytes], step: bytes, followed: int) -> str:
     place = shown(b"/" + b"/".join(trail))
-    if not isinstance(parent, h5py.h5g.GroupID):
+    if not isinstance(parent, h5g.GroupID):
         return f"{place} is not a group."
     if followed:
         return f"a link leads to {posixpath.join(place, shown(step))} in {file}, which does not exist."

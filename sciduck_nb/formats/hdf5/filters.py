@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import importlib
+import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import deflate
 import numpy as np
+import pyarrow as pa
 from h5py import h5z
 
 from sciduck_nb.errors import ReadError
 
 #: A checksum may be applied before compression, and makes the compressed data this much longer.
 CHECKSUM_BYTES = 4
+BLOSC, ZSTD = 32001, 32015
+#: The one compressor inside Blosc that numcodecs lacks.
+_SNAPPY = 3
 
 
 @dataclass(frozen=True)
@@ -53,15 +58,39 @@ def _verify_checksum(data: Any, filter: Filter, size: int) -> Any:
     return Fletcher32().decode(data)
 
 
+def _undo_zstd(data: Any, filter: Filter, size: int) -> Any:
+    return pa.decompress(data, size, "zstd")
+
+
+def _undo_blosc(data: Any, filter: Filter, size: int) -> Any:
+    from numcodecs import Blosc
+
+    if len(data) < 16 or struct.unpack_from("<I4xI", data, 4) != (size, len(data)):
+        raise ValueError("a Blosc chunk has a damaged header")
+    return Blosc().decode(data)
+
+
 _DECODERS: dict[int, Callable[[Any, Filter, int], Any]] = {
     h5z.FILTER_DEFLATE: _inflate,
     h5z.FILTER_SHUFFLE: _unshuffle,
     h5z.FILTER_FLETCHER32: _verify_checksum,
+    BLOSC: _undo_blosc,
+    ZSTD: _undo_zstd,
 }
 
 
 def can_decode(filters: tuple[Filter, ...]) -> bool:
-    return all(filter.number in _DECODERS for filter in filters)
+    """Each decompressor needs the size of its output, so little may come before it."""
+    earlier: set[int] = set()
+    for filter in filters:
+        if filter.number not in _DECODERS or (filter.number == BLOSC and filter.options[6:] == (_SNAPPY,)):
+            return False
+        if filter.number in (BLOSC, ZSTD) and earlier - {h5z.FILTER_SHUFFLE}:
+            return False
+        if filter.number == h5z.FILTER_DEFLATE and earlier - {h5z.FILTER_SHUFFLE, h5z.FILTER_FLETCHER32}:
+            return False
+        earlier.add(filter.number)
+    return True
 
 
 def decode(data: Any, filters: tuple[Filter, ...], skipped: int, size: int) -> Any:

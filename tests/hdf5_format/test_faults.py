@@ -1,0 +1,165 @@
+"""The faults that users of HDF5 report."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import h5py
+import hdf5plugin
+import numpy as np
+import pytest
+
+from sciduck_nb import Error
+from tests.remote.web import WebServer
+
+
+def write_virtual(**options):
+    """Frames from two files, interleaved, and a last one that no source covers."""
+    frames = np.arange(7 * 4 * 3, dtype="i4").reshape(7, 4, 3)
+    frames[6] = -1
+    layout = h5py.VirtualLayout(frames.shape, "i4")
+    for number in range(2):
+        with h5py.File(f"part{number}.h5", "w") as file:
+            layout[number:6:2] = h5py.VirtualSource(file.create_dataset("d", data=frames[number:6:2], **options))
+    with h5py.File("a.h5", "w") as file:
+        file.create_virtual_dataset("x", layout, fillvalue=-1)
+        reshaped = h5py.VirtualLayout((36,), "i4")
+        reshaped[:] = h5py.VirtualSource("part1.h5", "d", (3, 4, 3))
+        file.create_virtual_dataset("flat", reshaped, fillvalue=-1)
+    return frames
+
+
+@pytest.mark.parametrize("options", [{}, {"chunks": (2, 2, 3), "compression": "gzip"}, hdf5plugin.Bitshuffle()])
+def test_a_virtual_dataset_needs_its_sources(rows, one, options):
+    frames = write_virtual(**options)
+    with h5py.File("part1.h5"):
+        assert one("SELECT h5_read('a.h5', 'x')") == frames.tolist()
+    assert one("SELECT sum(flat) FROM h5_read('a.h5', 'flat')") == frames[1:6:2].sum()
+    assert one("SELECT sum(x) FROM h5_grid('a.h5', 'x') WHERE dim_0 > 2 AND dim_2 = 1") == frames[3:, :, 1].sum()
+    os.remove("part1.h5")
+    for name in ("x", "flat"):
+        with pytest.raises(Error, match=f"{name} in .*a.h5 is a virtual dataset whose source.*part1.h5"):
+            rows(f"FROM h5_read('a.h5', '{name}')")
+
+
+def test_a_virtual_source_that_goes_after_binding(con):
+    write_virtual()
+    results = [con.sql(f"FROM h5_read('a.h5', '{name}')") for name in ("x", "flat")]
+    os.remove("part1.h5")
+    for result in results:
+        with pytest.raises(Error, match="part1.h5"):
+            result.fetchall()
+
+
+def test_over_http(rows, one, tmp_path):
+    frames = write_virtual(chunks=(1, 4, 3), compression="gzip")
+    with h5py.File("master.h5", "w") as file:
+        file["d"], file["out"] = [0], h5py.ExternalLink("part1.h5", "/d")
+    with WebServer(tmp_path) as server:
+        assert one(f"SELECT sum(x) FROM h5_grid('{server.url}/a.h5', 'x')") == frames.sum()
+        assert one(f"SELECT h5_read('{server.url}/master.h5', 'out')") == frames[1:6:2].tolist()
+        assert rows(f"FROM h5_tree('{server.url}/a.h5')") == rows("FROM h5_tree('a.h5')")
+
+
+QUERIES = [
+    "SELECT sum(x) FROM h5_read('a.h5', 'x')",
+    "FROM h5_read('a.h5', 'x', 'text') LIMIT 1",
+    "FROM h5_tree('a.h5', h5_attr())",
+    "FROM h5_attributes('a.h5', '/')",
+    "SELECT h5_read('a.h5', 'text'), h5_ls('a.h5', '/'), h5_attributes('a.h5', '/')",
+    "SELECT max(text) FROM 'a.h5'",
+]
+
+
+def write_sample(size, libver=None):
+    with h5py.File("a.h5", "w", libver=libver) as file:
+        file.create_dataset("x", data=np.arange(size), compression="gzip", fletcher32=True)
+        file["text"], file.attrs["size"] = ["a"] * size, size
+
+
+def test_no_handle_outlives_a_query(con):
+    before = h5py.h5f.get_obj_count(types=h5py.h5f.OBJ_FILE)
+    for size, query in enumerate(QUERIES, 5):
+        write_sample(size)
+        result = con.sql(query)
+        assert h5py.h5f.get_obj_count(types=h5py.h5f.OBJ_FILE) <= before
+        assert result.fetchall()
+        assert con.sql(QUERIES[0]).fetchall() == [(sum(range(size)),)]
+        assert h5py.h5f.get_obj_count(types=h5py.h5f.OBJ_FILE) <= before
+
+
+WRITER = """
+import sys, h5py
+with h5py.File("a.h5", "w", libver="latest") as file:
+    datasets = [file.create_dataset(name, (0,), "i8", maxshape=(None,), chunks=(64,), compression=name if zipped else None)
+                for name, zipped in [("plain", False), ("gzip", True)]]
+    file.swmr_mode = True
+    for line in sys.stdin:
+        for dataset in datasets:
+            dataset.resize((int(line),))
+            dataset[:] = range(int(line))
+            dataset.flush()
+        print(flush=True)
+"""  # noqa: E501
+
+
+def test_a_live_writer(rows):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", WRITER], **pipes) as writer:
+        for size in (10, 100, 5000):
+            print(size, file=writer.stdin, flush=True)
+            writer.stdout.readline()
+            query = "SELECT sum(plain), sum(gzip) FROM h5_read('a.h5', 'plain', 'gzip'{})"
+            assert rows(query.format(", swmr := true")) == [(sum(range(size)),) * 2]
+            assert rows("SELECT h5_ls_swmr('a.h5', '/')['gzip'].shape") == [([size],)]
+        rows("SET h5db_swmr_default = true")
+        assert rows(query.format("")) == [(sum(range(size)),) * 2]
+    assert writer.returncode == 0
+
+
+@pytest.mark.parametrize(("keep", "reason"), [(0, "not an HDF5 file"), (3000, "truncated")])
+def test_a_short_file_is_named(rows, keep, reason):
+    write_sample(100)
+    os.truncate("a.h5", keep)
+    for query in QUERIES:
+        with pytest.raises(Error, match=f"a.h5 to read .*{reason}"):
+            rows(query)
+
+
+def test_a_damaged_chunk_is_named(rows):
+    with h5py.File("a.h5", "w") as file:
+        chunk = file.create_dataset("x", data=np.arange(999), fletcher32=True).id.get_chunk_info(0)
+    data = bytearray(Path("a.h5").read_bytes())
+    data[chunk.byte_offset + 9] ^= 1
+    Path("a.h5").write_bytes(data)
+    for files in ("'a.h5'", "['a.h5', 'a.h5']"):
+        with pytest.raises(Error, match="x in .*a.h5.*checksum"):
+            rows(f"SELECT sum(x) FROM h5_read({files}, 'x')")
+
+
+def test_a_decompression_bomb_is_refused(rows):
+    import zlib
+
+    with h5py.File("a.h5", "w") as file:
+        dataset = file.create_dataset("x", (1000,), "i8", chunks=(1000,), compression="gzip")
+        dataset.id.write_direct_chunk((0,), zlib.compress(bytes(20_000_000)))
+    with pytest.raises(Error, match="x in .*a.h5"):
+        rows("FROM h5_read('a.h5', 'x')")
+
+
+def test_a_missing_filter_is_named(rows):
+    with h5py.File("a.h5", "w") as file:
+        dataset = file.create_dataset("x", (4,), "i1", chunks=(4,), compression=399, allow_unknown_filter=True)
+        dataset.id.write_direct_chunk((0,), b"abcd")
+    assert rows("SELECT count(*) FROM h5_read('a.h5', 'x')") == [(4,)]
+    with pytest.raises(Error, match="x in .*a.h5: it needs HDF5 filter 399"):
+        rows("FROM h5_read('a.h5', 'x')")
+
+
+def test_plugins_need_no_import():
+    with h5py.File("a.h5", "w") as file:
+        file.create_dataset("x", data=np.arange(9999), **hdf5plugin.LZ4())
+    code = f"import sciduck_nb; print(sciduck_nb.sql({QUERIES[0]!r}).fetchall())"
+    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])}
+    assert subprocess.check_output([sys.executable, "-c", code], text=True, env=environment) == "[(49985001,)]\n"
