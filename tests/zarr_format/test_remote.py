@@ -2,6 +2,7 @@
 
 import shutil
 
+import numpy as np
 import pytest
 
 from sciduck_nb import Error
@@ -48,3 +49,14 @@ def test_a_zip_is_read_by_range(con, tmp_path):
     query = "SELECT lat, lon, sst FROM '{}' WHERE month(time) = 2 ORDER BY ALL"
     with WebServer(tmp_path) as server:
         assert con.sql(query.format(f"{server.url}/o.zarr.zip")).fetchall() == con.sql(query.format(OCEAN)).fetchall()
+
+
+def test_small_inner_chunks_are_fetched_together(store, tmp_path):
+    values = np.arange(38 * 50).reshape(38, 50) * (np.arange(50) > 9)
+    store.add("a", values, "y x", chunks=(2, 5), shards=(20, 30), compressors=None)
+    with WebServer(tmp_path) as server:
+        source = f"read_zarr('{server.url}/s.zarr', array_path := 'a')"
+        np.testing.assert_array_equal(store.sql(f"FROM {source}").to_xarray().a, values)
+        assert len([request for request in server.requests if "/c/" in request.path]) == 8
+        assert store.rows(f"SELECT a FROM {source} WHERE y = 21 AND x = 33") == [(values[21, 33],)]
+        assert [request.sent for request in server.requests if "/c/" in request.path][9:] == [80]

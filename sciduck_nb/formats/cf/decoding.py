@@ -161,6 +161,8 @@ def _numbers(value: Any) -> list[int | float]:
 
 def _representable(numbers: Sequence[int | float], stored: np.dtype, view: np.dtype) -> np.ndarray:
     """The sentinels that a cell can equal. An unsigned array's may be written with either sign."""
+    if all(number != number for number in numbers):
+        return np.empty(0, view)
     if stored.kind == "f":
         largest = float(np.finfo(stored).max) * (1 + 2**-24)
         return np.unique(np.array([n for n in numbers if abs(n) < largest or abs(n) == math.inf], stored))

@@ -6,17 +6,17 @@ import json
 from typing import Any
 
 from zarr.core.buffer import default_buffer_prototype
-from zarr.storage import LocalStore
 
-from sciduck_nb.formats.zarr.chunks import ZarrArray
+from sciduck_nb.formats.zarr.chunks import open_array
 from sciduck_nb.formats.zarr.metadata import parse_array
-from sciduck_nb.formats.zarr.objects import location_of
+from sciduck_nb.formats.zarr.objects import plain_location
 from sciduck_nb.tables import ChunkedArray
 
 
 def direct_reader(backend: Any, label: str) -> ChunkedArray | None:
     array = backend.get_array()
-    if type(array.store) is not LocalStore or array.dtype.kind not in "fiubMm":
+    location = plain_location(array.store)
+    if location is None or array.dtype.kind not in "fiubMm":
         return None
     # The metadata that xarray opened, which the store's may no longer match.
     documents = array.metadata.to_buffer_dict(default_buffer_prototype())
@@ -24,4 +24,4 @@ def direct_reader(backend: Any, label: str) -> ChunkedArray | None:
         metadata = parse_array(json.loads(documents[".zarray" if ".zarray" in documents else "zarr.json"].to_bytes()))
     except ValueError:
         return None  # zarr-python may have a plug-in for it.
-    return ZarrArray(location_of(array.store).child(array.path), metadata, label)
+    return open_array(location.child(array.path), metadata, label)

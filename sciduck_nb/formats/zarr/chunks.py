@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,12 @@ from sciduck_nb.storage.location import Buffer
 from sciduck_nb.tables import ChunkedArray, Region, Shared, regular_edges
 
 MOST_VERSIONS_KEPT = 100_000
+#: Small inner chunks of a remote shard are fetched together, up to this decoded size.
+REQUEST_BYTES = 1 << 20
+
+
+def open_array(location: Location, metadata: ArrayMetadata, label: str) -> ZarrArray:
+    return (ShardedArray if metadata.sharding else ZarrArray)(location, metadata, label)
 
 
 class ZarrArray(ChunkedArray):
@@ -33,10 +41,9 @@ class ZarrArray(ChunkedArray):
             edges[axis] = np.unique(np.minimum(np.append(0, lengths.cumsum()), self.shape[axis]))
         self.edges = tuple(edges)
         self._versions: dict[int, int] = {}
-        self._decode = metadata.sharding.inner if metadata.sharding else metadata.pipeline(self.chunk_shape)
 
     def read(self, region: Region, shared: Shared) -> np.ndarray:
-        metadata, decode = self.metadata, self._decode
+        metadata, decode = self.metadata, self.metadata.decode
         index = [part.start // size for part, size in zip(region, self.chunk_shape, strict=True)]
         if metadata.lengths:
             stored_shape = list(self.chunk_shape)
@@ -44,39 +51,12 @@ class ZarrArray(ChunkedArray):
                 index[axis] = int(self.edges[axis].searchsorted(region[axis].start))
                 stored_shape[axis] = int(lengths[index[axis]])
             decode = metadata.pipeline(tuple(stored_shape))
-        data = self._inner_chunk(metadata.sharding, index, shared) if metadata.sharding else self._chunk(index)
+        data = self._fetch(self.location.child(metadata.key(tuple(index))), lambda chunk: chunk.read())
         shape = tuple(part.stop - part.start for part in region)
         if data is None:
             return np.full(shape, metadata.fill, self.dtype)
         values = decode(data)
         return values if values.shape == shape else values[tuple(map(slice, shape))]
-
-    def _chunk(self, index: list[int]) -> Buffer | None:
-        return self._fetch(self.location.child(self.metadata.key(tuple(index))), lambda chunk: chunk.read())
-
-    def _inner_chunk(self, sharding: Sharding, index: list[int], shared: Shared) -> Buffer | None:
-        key = self.metadata.key(tuple(n // count for n, count in zip(index, sharding.counts, strict=True)))
-        # The Location that read the index reads the chunks too, so that it notices a shard replaced in between.
-        shard = shared.cached((id(self), key, "location"), partial(self.location.child, key))
-        spans = shared.cached((id(self), key), partial(self._shard_index, sharding, shard))
-        inside = tuple(n % count for n, count in zip(index, sharding.counts, strict=True))
-        span = None if spans is None else sharding.span(spans, inside)
-        if span is None:
-            return None
-        data = shard.read_range(*span)
-        if isinstance(shard, LocalLocation):
-            self._check_unchanged(shard)
-        return data
-
-    def _shard_index(self, sharding: Sharding, shard: Location) -> np.ndarray | None:
-        size = sharding.index_size
-        data = self._fetch(
-            shard, lambda _: shard.read_range(0, size) if sharding.index_at_start else shard.read_tail(size)
-        )
-        try:
-            return None if data is None else sharding.index(data)
-        except ValueError as error:
-            raise ValueError(f"the index of its shard is damaged: {error}") from None
 
     def _fetch(self, stored: Location, read: Callable[[Location], Buffer]) -> Buffer | None:
         """None for an object that was never written."""
@@ -104,3 +84,63 @@ class ZarrArray(ChunkedArray):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_versions": {}}
+
+
+class ShardedArray(ZarrArray):
+    """Its chunks are the inner ones. Remotely they are runs of those, of which any part can be read."""
+
+    def __init__(self, location: Location, metadata: ArrayMetadata, label: str) -> None:
+        super().__init__(location, metadata, label)
+        assert metadata.sharding is not None
+        self.sharding: Sharding = metadata.sharding
+        if self.remote and (run := self._run_shape()) != self.chunk_shape:
+            self.edges, self.reads_part = regular_edges(self.shape, run), True
+
+    def _run_shape(self) -> tuple[int, ...]:
+        """Neighbours along the last axes are neighbours in the file. A run never leaves its shard."""
+        run = list(self.chunk_shape)
+        for axis in reversed(range(len(run))):
+            room, count = REQUEST_BYTES // (math.prod(run) * self.dtype.itemsize), self.sharding.counts[axis]
+            run[axis] *= next((n for n in range(min(room, count), 1, -1) if count % n == 0), 1)
+        return tuple(run)
+
+    def read(self, region: Region, shared: Shared) -> np.ndarray:
+        sharding = self.sharding
+        numbers = [part.start // size for part, size in zip(region, sharding.shape, strict=True)]
+        key = self.metadata.key(tuple(numbers))
+        # The Location that read the index reads the chunks too, so that it notices a shard replaced in between.
+        shard = shared.cached((id(self), key, "location"), partial(self.location.child, key))
+        index = shared.cached((id(self), key), partial(self._index, shard))
+        along = [
+            _overlaps(part.start - number * length, part.stop - number * length, size)
+            for part, number, length, size in zip(region, numbers, sharding.shape, self.chunk_shape, strict=True)
+        ]
+        pieces = [tuple(zip(*overlaps, strict=True)) or ((), (), ()) for overlaps in itertools.product(*along)]
+        written = [(span, piece) for piece in pieces if index is not None and (span := sharding.span(index, piece[0]))]
+        parts = shard.read_ranges([span for span, _ in written]) if written else []
+        if parts and isinstance(shard, LocalLocation):
+            self._check_unchanged(shard)
+        if len(parts) == len(pieces) == 1:
+            return sharding.inner(parts[0])[(*pieces[0][1], ...)]
+        values = np.full([part.stop - part.start for part in region], self.metadata.fill, self.dtype)
+        for data, (_, (_, in_chunk, in_region)) in zip(parts, written, strict=True):
+            values[in_region] = sharding.inner(data)[in_chunk]
+        return values
+
+    def _index(self, shard: Location) -> np.ndarray | None:
+        size, at_start = self.sharding.index_size, self.sharding.index_at_start
+        data = self._fetch(shard, lambda _: shard.read_range(0, size) if at_start else shard.read_tail(size))
+        try:
+            return None if data is None else self.sharding.index(data)
+        except ValueError as error:
+            raise ValueError(f"the index of its shard is damaged: {error}") from None
+
+
+@lru_cache(1024)
+def _overlaps(start: int, stop: int, size: int) -> list[tuple[int, slice, slice]]:
+    """Each chunk that a range touches, with their common cells as the chunk counts them and as the range does."""
+    overlaps = []
+    for number in range(start // size, -(-stop // size)):
+        low, high = max(start, number * size), min(stop, (number + 1) * size)
+        overlaps.append((number, slice(low - number * size, high - number * size), slice(low - start, high - start)))
+    return overlaps

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from sciduck_nb.errors import LimitError, SourceError
-from sciduck_nb.formats.zarr.chunks import ZarrArray
+from sciduck_nb.formats.zarr.chunks import ZarrArray, open_array
 from sciduck_nb.formats.zarr.metadata import ArrayMetadata, parse_array
 from sciduck_nb.formats.zarr.zipped import open_zip
 from sciduck_nb.storage import LocalLocation, Location
@@ -92,7 +92,7 @@ class Node:
 
     @cached_property
     def array(self) -> ZarrArray:
-        return ZarrArray(self.store.location.child(self.path), self.metadata, self.label)
+        return open_array(self.store.location.child(self.path), self.metadata, self.label)
 
 
 #: Stands in a document that could not be parsed, with the reason. No JSON key can equal it.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,11 @@ class ArrayMetadata:
     #: Set when inner chunks can be read alone.
     sharding: Sharding | None = None
 
+    @cached_property
+    def decode(self) -> Pipeline:
+        """The decoder of a chunk of `chunk_shape`."""
+        return self.pipeline(self.chunk_shape)
+
     def key(self, index: tuple[int, ...]) -> str:
         return self.separator.join((*self.key_prefix, *map(str, index))) or "0"
 
@@ -48,7 +53,7 @@ def parse_array(document: Mapping[str, Any]) -> ArrayMetadata:
     try:
         metadata = _parse_v3(document) if document["zarr_format"] == 3 else _parse_v2(document)
         if metadata.sharding is None:
-            metadata.pipeline(metadata.chunk_shape)
+            _ = metadata.decode
     except KeyError as error:
         raise ValueError(f"its metadata lacks {error}") from None
     except (TypeError, AttributeError, IndexError, ArithmeticError, RecursionError) as error:

@@ -12,14 +12,24 @@ from typing import Any, BinaryIO
 from zarr.abc.store import RangeByteRequest, Store
 from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
-from zarr.storage import LocalStore, MemoryStore, ZipStore
+from zarr.storage import FsspecStore, LocalStore, MemoryStore, ZipStore
 
-from sciduck_nb.storage import LocalLocation, Location
+from sciduck_nb.storage import Access, LocalLocation, Location
+
+
+def plain_location(store: Store) -> Location | None:
+    """The folder or URL of a store that is nothing more than that: no subclass, header, proxy or cache."""
+    if type(store) is LocalStore:
+        return LocalLocation(os.path.abspath(store.root))
+    is_web = type(store) is FsspecStore and type(store.fs).__name__ == "HTTPFileSystem"
+    if is_web and store.fs.storage_options.keys() <= {"asynchronous"}:  # type: ignore[attr-defined]
+        return Access().locate(store.path)  # type: ignore[attr-defined]
+    return None
 
 
 def location_of(store: Store) -> Location:
-    if type(store) is LocalStore:
-        return LocalLocation(os.path.abspath(store.root))
+    if location := plain_location(store):
+        return location
     sync(store._ensure_open())
     return StoreLocation(store, "")
 

@@ -9,6 +9,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import BinaryIO, NamedTuple
 
 from sciduck_nb.formats.zarr.compression import MOST_CHUNK_BYTES
@@ -95,10 +96,25 @@ class ZipLocation(Location):
     def read_ranges(self, ranges: Sequence[tuple[int, int]]) -> list[bytes | memoryview]:
         entry = self._entry()
         if entry.method != zipfile.ZIP_STORED:
-            data = self.read()
-            return [data[start:stop] for start, stop in ranges]
-        first = entry.offset + self._header_size(self._fetch([(entry.offset, entry.offset + _LOCAL_HEADER.size)])[0])
+            return [self._inflated[start:stop] for start, stop in ranges]
+        first = self._first_byte
         return self._fetch([(first + min(start, entry.size), first + min(stop, entry.size)) for start, stop in ranges])
+
+    @cached_property
+    def _inflated(self) -> memoryview:
+        """A compressed member can only be read whole, so it is kept for the next range."""
+        return memoryview(self.read())
+
+    @property
+    def nbytes(self) -> int:
+        """What this may come to hold, for a cache that keeps it."""
+        entry = self.archive.entries.get(self.path)
+        return entry.size if entry and entry.method != zipfile.ZIP_STORED else 0
+
+    @cached_property
+    def _first_byte(self) -> int:
+        start = self._entry().offset
+        return start + self._header_size(self._fetch([(start, start + _LOCAL_HEADER.size)])[0])
 
     def size(self) -> int:
         return self._entry().size
