@@ -94,6 +94,9 @@ def _mark(axis: Any, series: Series) -> None:
         axis.set_major_formatter(matplotlib.dates.ConciseDateFormatter(axis.get_major_locator()))
     elif series.values.dtype.kind in "iu":
         axis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+        if series.values.max() >= 100_000:  # Positions on a genome, and not years.
+            axis.set_major_locator(MaxNLocator(5, integer=True))
+            axis.set_major_formatter("{x:,.0f}")
 
 
 def _parts(chart: Chart, ys: Sequence[Series]) -> Iterator[tuple[str, Series, np.ndarray]]:

@@ -15,10 +15,11 @@ from sciduck_nb import formats
 from sciduck_nb.display import values
 from sciduck_nb.display.sheet import Cell, Sheet, Strip
 from sciduck_nb.errors import Error, listed
-from sciduck_nb.quoting import quote
+from sciduck_nb.quoting import quote, quote_text
 from sciduck_nb.session.result import Result
 from sciduck_nb.session.vocabulary import MOST_TABLES_OPENED, Vocabulary
-from sciduck_nb.tables import Collection, Column, Field, Grid, GridCollection, Native
+from sciduck_nb.storage import redact
+from sciduck_nb.tables import Collection, Column, Field, Grid, Native
 
 _HEADINGS = ("table", "rows", "dimensions", "chunks", "columns")
 
@@ -30,6 +31,8 @@ class _Entry:
     dimensions: str = ""
     chunks: str = ""
     columns: str = ""
+    #: False for a table of coordinates alone.
+    has_variables: bool = True
 
 
 def everything(vocabulary: Vocabulary) -> Sheet:
@@ -46,15 +49,16 @@ def contents(name: str, vocabulary: Vocabulary) -> Sheet:
         return _sheet(list(_named(name, vocabulary)), [])
     source = vocabulary.open(name)
     if not isinstance(source, Collection):
-        return _sheet(list(_entries(getattr(source, "label", ""), lambda: source, vocabulary)), [])
-    footer = "Name one as FROM 'path'.table, with this store's path."
-    return _sheet(list(_entries("", lambda: source, vocabulary)), [footer])
+        return _sheet(_entries(quote_text(redact(name)), lambda: source, vocabulary), [])
+    entries = _tables("", source, vocabulary)
+    hint = f"Name one as in: FROM {quote_text(redact(name))}.{entries[0].name}" if entries else "It holds no tables."
+    return _sheet(entries, [hint])
 
 
 def _sheet(entries: list[_Entry], footer: list[str]) -> Sheet:
     columns = zip(_HEADINGS, zip(*map(astuple, entries), strict=True), strict=False)
     strips = [
-        Strip(name, list(map(Cell, texts)), numeric=name == "rows", wraps=name == "columns")
+        Strip(name, list(map(Cell, texts)), numeric=name == "rows", wraps=name in ("dimensions", "columns"))
         for name, texts in columns
         if any(texts)
     ]
@@ -69,23 +73,29 @@ def _named(name: str, vocabulary: Vocabulary) -> Iterator[_Entry]:
         yield from _entries(_as_written(name), partial(vocabulary.open, name), vocabulary, name)
 
 
-def _entries(name: str, opener: Callable[[], Any], vocabulary: Vocabulary, stored_as: str = "") -> Iterator[_Entry]:
+def _entries(name: str, opener: Callable[[], Any], vocabulary: Vocabulary, stored_as: str = "") -> list[_Entry]:
     try:
         with formats.opening(name):
             source = opener()
-            entry = None if isinstance(source, Collection) else _entry(name, source, vocabulary, stored_as)
+            if isinstance(source, Collection):
+                return _tables(name, source, vocabulary)
+            return [_entry(name, source, vocabulary, stored_as)]
     except Error as error:
-        entry = _Entry(name, columns=str(error))
-    if entry is not None:
-        yield entry
-        return
+        return [_Entry(name, columns=str(error))]
+
+
+def _tables(name: str, source: Collection, vocabulary: Vocabulary) -> list[_Entry]:
     # A dataset's coordinates and bounds are tables too, and would bury those of its variables.
-    tables = list(source.candidates if isinstance(source, GridCollection) else source.tables)
+    tables = list(getattr(source, "candidates", source.tables))
+    entries = []
     for table in tables[:MOST_TABLES_OPENED]:
         written = name if name and len(tables) == 1 else ".".join(filter(None, [name, _as_written(table)]))
-        yield from _entries(written, partial(source.table, table), vocabulary)
+        entries += _entries(written, partial(source.table, table), vocabulary)
+    entries = [entry for entry in entries if entry.has_variables] or entries
     if rest := tables[MOST_TABLES_OPENED:]:
-        yield _Entry(f"{name} …".strip(), columns=f"{values.counted(len(rest), 'more table')}: {listed(rest)}")
+        more = f"{values.counted(len(rest), 'more table')}: {listed(rest)}"
+        entries.append(_Entry(f"{name} …".strip(), columns=more))
+    return entries
 
 
 def _entry(name: str, source: Any, vocabulary: Vocabulary, stored_as: str) -> _Entry:
@@ -99,9 +109,10 @@ def _entry(name: str, source: Any, vocabulary: Vocabulary, stored_as: str) -> _E
     shown = [column for column in source.columns if not column.hidden]
     if not isinstance(source, Grid):
         return _Entry(name, f"{source.row_count:,}", columns=_with_units(shown))
-    fields = [field for field in shown if field.role == "variable"] or [f for f in shown if f.role != "dimension"]
-    dimensions = ", ".join(f"{dim}: {size:,}" for dim, size in source.sizes.items())
-    return _Entry(name, f"{source.row_count:,}", dimensions, _chunks(fields), _with_units(fields))
+    variables = [field for field in shown if field.role == "variable"]
+    fields = variables or [field for field in shown if field.role != "dimension"]
+    dimensions = ", ".join(f"{dim}={size:,}" for dim, size in source.sizes.items())
+    return _Entry(name, f"{source.row_count:,}", dimensions, _chunks(fields), _with_units(fields), bool(variables))
 
 
 def _with_units(columns: Sequence[Column]) -> str:

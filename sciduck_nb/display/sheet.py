@@ -40,9 +40,13 @@ class Strip:
 class Sheet:
     strips: Sequence[Strip]
     footer: Sequence[str] = field(default_factory=list)
+    #: Shown as it is, in place of a table.
+    drawing: str = ""
 
     def __repr__(self) -> str:
         """Columns that do not fit the terminal continue below."""
+        if self.drawing:
+            return "\n".join(map(_printable, self.drawing.splitlines()))
         room = shutil.get_terminal_size((120, 0)).columns
         detailed = any(strip.detail.text for strip in self.strips)
         blocks: list[list[list[str]]] = []
@@ -62,6 +66,8 @@ class Sheet:
         return "\n".join(filter(None, ["\n\n".join(drawn), *map(_printable, self.footer)]))
 
     def _repr_html_(self) -> str:
+        if self.drawing:
+            return f'<pre style="line-height:1.15">{escape(repr(self))}</pre>'
         head = "".join(map(_heading, self.strips))
         columns = [[_data(strip, cell) for cell in strip.cells] for strip in self.strips]
         body = "".join(f"<tr>{''.join(row)}</tr>" for row in zip(*columns, strict=True))
@@ -96,7 +102,7 @@ def _style(strip: Strip, cell: Cell) -> str:
 
 def _data(strip: Strip, cell: Cell) -> str:
     if strip.wraps:
-        text = escape(shortened(cell.text, 5 * WIDEST_CELL))
+        text = escape(shortened(cell.text, 3 * WIDEST_CELL))
         return f'<td style="text-align:left;max-width:none">{text}</td>'
     return f"<td{_style(strip, cell)}>{_html(cell)}</td>"
 

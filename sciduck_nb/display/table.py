@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 from weakref import WeakKeyDictionary
+
+import pyarrow as pa
 
 from sciduck_nb.display import values
 from sciduck_nb.display.progress import running_shell
@@ -12,7 +15,12 @@ from sciduck_nb.display.sheet import Cell, Sheet, Strip
 from sciduck_nb.errors import Error, listed
 from sciduck_nb.formats.calendars import dates
 from sciduck_nb.session.result import Preview, Result, origin_of
+from sciduck_nb.sql.tokens import tokenize
 
+#: A list of a table's columns is of little use when cut short.
+DESCRIPTION_ROWS = 100
+#: As DuckDB writes one, alone or inside a list or struct.
+_MODEL_DATE = re.compile(rf"\{{'cftime_({'|'.join(dates.CALENDARS)})': (-?\d+)\}}")
 #: Results that show another number of rows than the default.
 lengths: WeakKeyDictionary[Result, int] = WeakKeyDictionary()
 
@@ -22,10 +30,18 @@ def attrs_of(result: Result, name: str) -> Any:
     return origin.column.attrs if origin and origin.column else {}
 
 
+def length_of(result: Result) -> int:
+    describes = tokenize(result._statement.text)[0].word in ("describe", "show", "summarize")
+    return lengths.get(result, max(settings.rows, DESCRIPTION_ROWS * describes))
+
+
 def sheet_of(result: Result) -> Sheet:
     if not result.has_rows:
         return Sheet([], [" · ".join(["Done", *_cost(result)])])
-    preview = result.preview(lengths.get(result, settings.rows))
+    preview = result.preview(length_of(result))
+    if result.columns == ["explain_key", "explain_value"]:
+        plan = "\n".join(map(str, preview.rows.column(1).to_pylist()))
+        return Sheet([], [], re.sub(r"\bsciduck_(\w+,?)", lambda name: name[1].ljust(len(name[0])), plan))
     strips = [_strip(result, preview, index) for index in range(min(len(result.columns), settings.columns))]
     footer = [" · ".join([_extent(result, preview), *_cost(result)]), *result._inputs.notes]
     if rest := result.columns[settings.columns :]:
@@ -57,13 +73,18 @@ def _strip(result: Result, preview: Preview, index: int) -> Strip:
     name, type = result.columns[index], result.types[index]
     attrs = attrs_of(result, name)
     texts = [row[index] for row in preview.texts]
-    if calendar := dates.calendar_of(type):
-        cells, type = values.cells(dates.to_text(preview.rows.column(index)), "TIMESTAMP"), f"{calendar} date"
-    else:
-        cells = values.cells(texts, type)
+    if "cftime_" in type:
+        texts = [text and _MODEL_DATE.sub(_date_text, text) for text in texts]
+    calendar = dates.calendar_of(type)
+    cells = values.cells(texts, "TIMESTAMP" if calendar else type)
+    type = f"{calendar} date" if calendar else type
     detail = " · ".join(filter(None, [values.short_type(type), values.units_of(attrs)]))
     hover = f"{attrs['long_name']}: {type}" if "long_name" in attrs else type
     return Strip(name, cells, Cell(detail, hover), values.is_number(type))
+
+
+def _date_text(found: re.Match[str]) -> str:
+    return str(dates.to_text(pa.array([(int(found[2]),)], dates.date_type(found[1])))[0])
 
 
 def _extent(result: Result, preview: Preview) -> str:

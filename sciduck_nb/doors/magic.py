@@ -41,12 +41,10 @@ class Scisql(Magics):
     def scisql(self, line: str, cell: str | None = None, local_ns: Mapping[str, Any] | None = None) -> Any:
         """Run SQL over the notebook's variables, and over stores named by path.
 
-        ::
-
           %%scisql [-o NAME] [--as FORM] [--dims a,b] [--rows N] [-q] [--plot] [--explain] [--con NAME]
           SELECT lat, avg(air) FROM ds WHERE lat > $south GROUP BY lat
 
-          %scisql SELECT count(*) FROM 'run.h5ad'.obs     one line; it can be assigned
+          %scisql SELECT count(*) FROM 'era5.zarr'        one line; it can be assigned
           %scisql                                         list what can be queried
           %scisql era5.zarr                               list the tables of a store or a variable
 
@@ -110,7 +108,7 @@ def _shown(result: Result, value: Any, flags: Flags) -> Any:
         return None
     if value is not result:
         return value
-    result.preview(settings.rows if flags.rows is None else flags.rows)
+    result.preview(table.length_of(result) if flags.rows is None else flags.rows)
     if flags.rows is not None:
         result = copy.copy(result)  # The stored result keeps the usual length.
         table.lengths[result] = flags.rows

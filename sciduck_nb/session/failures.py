@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 
 import duckdb
 
+from sciduck_nb import errors
 from sciduck_nb.errors import Error, LimitError, SqlError, listed
 from sciduck_nb.scan.executor import Monitor
 from sciduck_nb.session.places import blamed, place
@@ -19,6 +20,9 @@ MOST_OVERLOADS = 4
 _INTERNAL = r"(?:__duckdb_(?:source|collection)_\w+|sciduck_(?!nb\b)\w+)"
 _INTERNAL_CANDIDATE = re.compile(rf'"(\w+\.)?{_INTERNAL}(\.\w+)?"(, )?')
 _GUESSES = re.compile(r"\n+\s*(Did you mean|Candidate bindings:|Candidate tables:) .*")
+_OUR_ERRORS = {name: kind for name, kind in vars(errors).items() if isinstance(kind, type) and issubclass(kind, Error)}
+#: DuckDB flattens an exception from one of our scalar functions into text.
+_FROM_FUNCTION = re.compile(rf"executing the UDF: ({'|'.join(_OUR_ERRORS)}): (.*?)(?:\n\n|$)", re.DOTALL)
 _SECRET = re.compile(r"\b(secret|storage_options)\b", re.IGNORECASE)
 
 
@@ -40,6 +44,8 @@ def translated(monitor: Monitor, sql: str, vocabulary: Vocabulary | None = None)
             if len(error.args) == 1 and "\n" not in str(error):
                 error.args = (_placed(str(error), sql, ""),)
         elif isinstance(error, duckdb.Error | OSError):
+            if ours := _FROM_FUNCTION.search(str(error)):
+                raise _OUR_ERRORS[ours[1]](redact(ours[2])) from None
             raise SqlError(_message(str(error), sql, vocabulary)) from None
         raise
 
@@ -48,6 +54,7 @@ def _message(message: str, sql: str, vocabulary: Vocabulary | None) -> str:
     summary, _, excerpt = message.partition("\n\nLINE ")
     summary = _INTERNAL_CANDIDATE.sub("", summary).replace("Values list ", "Table ")
     summary = re.sub(_INTERNAL, lambda name: name[0] if name[0] in sql else "…", summary)
+    summary = re.sub(r"STRUCT\(cftime_(\w+) BIGINT\)", r"\1 date", summary)
     if vocabulary is not None:
         with suppress(duckdb.Error):  # A failed transaction answers no questions.
             summary = _with_near_matches(summary, sql, vocabulary)

@@ -26,6 +26,7 @@ def marked(message):
         ("SELECT ('x' || lat)::INT FROM ds", (1, "('x' || lat)"), "convert"),
         ("CREATE TABLE t AS SELECT nope FROM ds", (1, "nope"), "not found"),
         ("SELECT lat FROM ds\nWHERE lat > $suth", (2, "suth"), "Did you mean south"),
+        ("FROM dss.time_lat_lon", (1, "dss"), "Did you mean ds?"),
         ("FROM ds.time_lat", (1, "time_lat"), "time_lat_lon"),
         ("SELECT " + "lat, " * 80 + "nope" + ", lat" * 80 + " FROM ds", (1, "nope"), "not found"),
     ],
@@ -44,7 +45,7 @@ def test_a_mistake_is_a_few_lines_about_the_users_sql(con, weather, query, place
 @pytest.mark.parametrize(
     "query",
     [
-        "CREATE SECRET (TYPE s3, SECRET 'hunter2',, KEY_ID 'me')",
+        "CREATE SECRET (TYPE s3, SECRET 'hunter2', KEY_IDD 'me')",
         "CREATE SECRET (TYPE s3, SECRET 'a' 'hunter2')",
         "SELECT nope, 'http://me:hunter2@127.0.0.1/a.zarr'",
         "SELECT 'http://127.0.0.1/a.zarr?token=hunter2'::INT",
@@ -54,6 +55,11 @@ def test_a_statement_that_may_hold_credentials_is_not_quoted(con, query):
     with pytest.raises(sciduck_nb.Error) as caught:
         con.sql(query).fetchall()
     assert "hunter2" not in str(caught.value)
+
+
+def test_an_error_from_one_of_our_functions_keeps_its_type_and_words(con, tmp_path):
+    with pytest.raises(sciduck_nb.SourceError, match=r"^Cannot open .*absent\.h5"):
+        con.sql("SELECT h5_read($path, 'x')", {"path": tmp_path / "absent.h5"}).fetchall()
 
 
 def test_the_magic_shows_no_traceback(notebook):

@@ -22,7 +22,7 @@ CELLS = [
     "%%scisql\nSELECT aer FROM ds",
     "%%scisql\nSELECT sum(v) FROM slow",
     "%%scisql --plot\nSELECT lat, air FROM ds",
-    "%%scisql\nFROM ds SELECT not",
+    "%%scisql\nFROM ds SELECT avg(la",
 ]
 
 
@@ -51,4 +51,4 @@ def test_a_session_in_jupyterlab(tmp_path):
         lab.cell(5).locator(".cm-content").click()
         lab.page.keyboard.press("Control+End")
         lab.page.keyboard.press("Tab")
-        expect(lab.page.locator(".jp-Completer-item").first).to_contain_text("note")
+        expect(lab.page.locator(".jp-Completer-item").first).to_have_attribute("data-value", "lat")

@@ -160,13 +160,15 @@ def test_help_describes_every_flag(notebook):
     assert all(f"  {flag} " in page for flag in FLAGS)
 
 
-def test_a_bare_magic_lists_what_can_be_queried(notebook, con):
+def test_a_bare_magic_lists_what_can_be_queried(notebook, con, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
     reader = pa.table({"batch_column": [1]}).to_reader()
     notebook.variables.update(other=con, frame=pd.DataFrame({"name": ["a"]}), reader=reader, number=1, gone="no.zarr")
     con.sql("CREATE TABLE stored (inside INT)")
     shown = " ".join(notebook.shown("%scisql --con other").split())
-    assert "ds.time_lat_lon 1,152 time: 24, lat: 6, lon: 8 4 of 6 \N{MULTIPLICATION SIGN} 6" in shown
-    assert all(part in shown for part in ["air [K]", "ds.lat_lon", "frame 1 name", "stored inside", "batch_column"])
+    assert "ds.time_lat_lon 1,152 time=24, lat=6, lon=8 4 of 6 \N{MULTIPLICATION SIGN} 6" in shown
+    for part in ["air [K]", "ds.lat_lon", "frame 1 name", "stored inside", "batch_column", "no.zarr"]:
+        assert part in shown
     assert "number" not in shown
     assert len(reader.read_all()) == 1
 

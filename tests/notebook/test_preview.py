@@ -92,8 +92,15 @@ def test_the_preview_names_the_table_a_bare_name_chose(weather):
 
 def test_model_dates_show_as_dates():
     days = xr.date_range("2000-02-29", periods=2, calendar="360_day", use_cftime=True)
-    shown = lines(xr.Dataset({"v": ("time", [1, 2])}, {"time": days}).sql("FROM ds"))
+    data = xr.Dataset({"v": ("time", [1, 2])}, {"time": days})
+    shown = lines(data.sql("FROM ds"))
     assert shown[1].startswith("360_day date") and shown[4] == "2000-02-30 2"
+    assert "[2000-02-29 00:00:00, 2000-02-30" in repr(data.sql("SELECT list(time ORDER BY time) FROM ds"))
+
+
+def test_plans_and_descriptions_are_shown_whole(con):
+    assert len(lines(con.sql("EXPLAIN SELECT sum(range) FROM range(9)"))) > 6
+    assert "30 rows" in repr(con.sql("DESCRIBE SELECT " + ", ".join(map(str, range(30)))))
 
 
 def test_empty_results_and_statements(con):
