@@ -13,10 +13,12 @@ from sciduck_nb.plan.frame import Frame, others_in
 from sciduck_nb.plan.select import coordinates_ref
 from sciduck_nb.plan.view import plain_column
 from sciduck_nb.scan.partials import Classes
+from sciduck_nb.scan.reading import loaded, read_positions
 from sciduck_nb.scan.selection import as_array
 from sciduck_nb.scan.streams import POSITION
 from sciduck_nb.sql import tree
 from sciduck_nb.sql.tree import Node
+from sciduck_nb.tables import Piece, Shared
 
 
 class Unfoldable(Exception):
@@ -63,13 +65,20 @@ class Keys:
         return Classes(positions[np.unique(ids, return_index=True)[1]], of_position)
 
     def _evaluated(self, dim: str) -> list[np.ndarray]:
-        expressions, context, selection = (
-            list(self.expressions[dim].values()),
-            self.frame.context,
-            self.frame.scan.selection,
-        )
-        if not expressions or selection is None:
-            return []
+        context, selection = self.frame.context, self.frame.scan.selection
+        assert selection is not None
+        coded, expressions = [], []
+        for expression in self.expressions[dim].values():
+            field = self.frame.fields(expression)[0]
+            # Equal integers, such as category codes, stand for equal values, so DuckDB need not be asked.
+            if plain_column(expression) is not None and field.array.dtype.kind in "iub" and len(field.array.shape) == 1:
+                values = read_positions(loaded(field).array, [selection.positions[dim]], Shared(), Piece())
+                if not np.ma.is_masked(values) and (field.codec is None or field.cast):
+                    coded.append(np.ma.getdata(values))
+                    continue
+            expressions.append(expression)
+        if not expressions:
+            return coded
         for expression in expressions:
             context.run_once(expression)
         sql = f"SELECT min({POSITION}0) OVER (PARTITION BY 1) FROM source ORDER BY {POSITION}0"
@@ -78,4 +87,4 @@ class Keys:
         found = context.attempt(context.prober.arrow, probe)
         if found is None:
             raise Unfoldable(f"an expression of {dim} cannot be evaluated for all its values")
-        return [found.column(0).to_numpy()]
+        return [*coded, found.column(0).to_numpy()]

@@ -47,6 +47,21 @@ def small_sides(frame: Frame) -> Iterator[tuple[Binding, list[Condition]]]:
             yield keys, ties
 
 
+def _optional_sides(frame: Frame) -> Iterator[tuple[Binding, list[Condition]]]:
+    """The same for each table that a LEFT JOIN adds to an aggregated source. It rules out nothing, but can fold."""
+    if not frame.is_preserved or not aggregate_calls(frame):
+        return
+    for other in frame.leaves:
+        join, name = other.holder, f"{OTHER}{other.number}"
+        if other.slot != "right" or (join["join_type"], join["ref_type"]) != ("LEFT", "REGULAR") or join.get("sample"):
+            continue
+        own = [c for c in frame.conditions if c.lowered and c.others == {name} and other.number not in c.padded]
+        ties = [condition for condition in own if frame.label_dims(condition.lowered)]
+        filters = [condition for condition in own if not source_columns(condition.lowered)]
+        if ties and frame.leaf.number < other.number and (keys := _keys(frame, other, ties, filters)) is not None:
+            yield keys, ties
+
+
 def _keys(frame: Frame, other: Leaf, ties: list[Condition], filters: list[Condition]) -> Binding | None:
     name, context = f"{OTHER}{other.number}", frame.context
     used, readable = _columns_of(name, [condition.lowered for condition in ties]), None
@@ -173,6 +188,10 @@ def prune_by_joins(frame: Frame) -> None:
         matches = [found for group in _by_dims(frame, ties) if (found := _match(frame, keys, *group)) is not None]
         for cells in _cells(matches):
             frame.scan.selection = selection = selection.among(cells)
+    for keys, ties in _optional_sides(frame):
+        for dims, conditions in _by_dims(frame, ties):
+            if len(dims) == 1:
+                _match(frame, keys, dims, conditions)
 
 
 def _by_dims(frame: Frame, ties: list[Condition]) -> list[tuple[tuple[str, ...], list[Condition]]]:

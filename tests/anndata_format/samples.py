@@ -12,6 +12,7 @@ from scipy import sparse
 from tests.conftest import OFFLINE
 
 LAYOUTS = {"dense": np.array, "csr": sparse.csr_matrix, "csc": sparse.csc_matrix}
+CONTAINERS = ["h5ad", "zarr"]
 TYPES = ["T", "B", "NK", "unused"]
 
 

@@ -37,6 +37,8 @@ FURTHER = [
     "SELECT doublet, sum(X + batch * weight), count(X / batch) FROM a.X WHERE X + weight > 1 GROUP BY ALL",
     "SELECT var, sum(CASE WHEN cell_type = 'T' THEN X END), avg(nullif(X, 0)) FROM a.X GROUP BY ALL",
     "SELECT obs, sum(counts) FILTER (mito) / sum(counts) FROM a.X GROUP BY obs",
+    "SELECT obs, sum(X), avg(X), count(X) FROM a.X GROUP BY obs",
+    "SELECT var, avg(counts) FROM a.X GROUP BY var",
     "SELECT obs, var FROM a.X WHERE X IS NULL",
     "SELECT obs, var, X FROM a.X WHERE X = 0 AND var = 'g7' AND batch = 1",
     "SELECT obs_idx, var_idx, X, counts, weight FROM a.X WHERE abs(X) > 3 OR counts IN (7, 8)",
@@ -49,10 +51,15 @@ FURTHER = [
     "SELECT obs, avg(X), min(X), stddev(X) FROM a.X WHERE var IN ('g5', 'cd3e') GROUP BY obs",
     "SELECT var, median(X) FROM a.X GROUP BY var",
     "SELECT o.cell_type, var, avg(X) FROM a.X JOIN a.obs o USING (obs) WHERE o.n_counts > 30 GROUP BY ALL",
-    "SELECT o.batch, v.mito, sum(X * o.n_counts), count(*) FROM a.X JOIN a.obs o USING (obs_idx) JOIN a.var v USING (var)"
-    " GROUP BY ALL",
-    "SELECT o.cell_type, var, avg(X), count(DISTINCT obs), min(o.n_counts) FROM a.X JOIN a.obs o USING (obs) GROUP BY ALL",
+    "SELECT o.batch, v.mito, sum(X * o.n_counts), count(*) FROM a.X JOIN a.obs o USING (obs_idx)"
+    " JOIN a.var v USING (var) GROUP BY ALL",
+    "SELECT o.cell_type, var, avg(X), count(DISTINCT obs), min(o.n_counts)"
+    " FROM a.X JOIN a.obs o USING (obs) GROUP BY ALL",
     "SELECT o.cell_type, var, avg(X) FROM a.X LEFT JOIN a.obs o USING (obs) GROUP BY ALL",
+    "SELECT o.batch, var, count(*), count(o.doublet), sum(X) FROM a.X x LEFT JOIN a.obs o"
+    " ON x.obs = o.obs AND o.n_counts > 30 AND x.obs_idx > 9 WHERE o.doublet IS NOT TRUE GROUP BY ALL",
+    "SELECT kind, mito, avg(X), count(*) FROM a.X JOIN (VALUES ('cell1', 1), ('cell1', 1), ('cell2', 1), ('cell4', 2),"
+    " ('cell5', 1), ('cell6', 1), ('cell6', 2)) t(obs, kind) USING (obs) GROUP BY ALL",
     "SELECT obs, cell_type, n_counts, batch, doublet FROM a.obs",
     "SELECT cell_type, avg(n_counts), sum(batch), count(doublet) FROM a.obs GROUP BY ALL",
 ]
@@ -65,6 +72,7 @@ def _small_steps():
         for module, name, value in [
             (compressed, "STEP_ENTRIES", 150),
             (compressed, "SHORT_GAP", 12),
+            (compressed, "ALWAYS_CHECKED", 0),
             (partials, "SLAB_ENTRIES", 300),
             (partials, "FEWEST_TASK_ENTRIES", 200),
             (partials, "MOST_STATES", 130),

@@ -14,13 +14,13 @@ import pandas as pd
 
 import sciduck_nb
 from tests.benchmarks.harness import DATA, Report, check_frames, timed
-from tests.conftest import OFFLINE
 
 GENES, DENSITY, TYPES, BATCH = 20_000, 0.05, 12, 10_000
 MARKERS = [f"gene{number}" for number in range(17, GENES, GENES // 8)]
 QUERIES = {
     "mean of every gene by cell type": "SELECT cell_type, var, avg(X) FROM a.X GROUP BY ALL",
-    "marker genes": f"SELECT cell_type, var, avg(X), avg((X > 0)::INT) FROM a.X WHERE var IN {tuple(MARKERS)} GROUP BY ALL",
+    "marker genes": "SELECT cell_type, var, avg(X), avg((X > 0)::INT) FROM a.X "
+    f"WHERE var IN {tuple(MARKERS)} GROUP BY ALL",
     "per-cell totals": "SELECT obs, sum(X) FROM a.X GROUP BY obs",
 }
 
@@ -80,8 +80,7 @@ def with_scipy(path, name):
 
 
 def with_sql(path, name):
-    with sciduck_nb.connect(**OFFLINE) as con:
-        return con.sql(QUERIES[name], tables={"a": path}).to_pandas()
+    return sciduck_nb.sql(QUERIES[name], tables={"a": path}).to_pandas()
 
 
 def with_annsql(path):

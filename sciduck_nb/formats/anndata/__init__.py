@@ -8,5 +8,5 @@ FORMAT = Format(
     open_path="h5ad:open_path",
     types=("anndata.AnnData", "mudata.MuData"),
     open_object="memory:open_object",
-    table_functions={"read_h5ad": "functions:read_h5ad", "read_h5ad_tables": "functions:read_h5ad_tables"},
+    table_functions={name: f"functions:{name}" for name in ("read_h5ad", "read_h5ad_tables", "read_h5ad_views")},
 )

@@ -12,7 +12,7 @@ from sciduck_nb.errors import SourceError
 from sciduck_nb.formats.anndata.elements import Broken, Element, Folder, Frame, Values
 from sciduck_nb.formats.anndata.grids import Axis, Listing, Member
 from sciduck_nb.formats.anndata.mounted import Mounted
-from sciduck_nb.tables import Collection, Grid
+from sciduck_nb.tables import Collection
 
 #: The frame that labels each axis, by the axis's name.
 _FRAMES = {"obs": "obs", "var": "var", "raw_var": "raw/var"}
@@ -54,11 +54,10 @@ class Atlas:
             own = [listing for inside in groups for listing in self._tables_of(inside)]
             return own + [listing for atlas in self.modalities().values() for listing in atlas.listings()]
 
-    def element(self, path: str, stored_only: bool | None = None) -> Grid | None:
+    def element(self, path: str) -> Listing | None:
         """One matrix, array or column, with positions for its axes."""
         with self.reading():
-            listing = self._lone(path)
-            return listing and listing.open(stored_only)
+            return self._lone(path)
 
     def dims_of(self, path: str) -> tuple[str, ...] | None:
         with self.reading():

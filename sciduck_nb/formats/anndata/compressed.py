@@ -16,13 +16,16 @@ from sciduck_nb.scan.reading import _read_checked, read_positions
 from sciduck_nb.scan.selection import Positions, as_array, as_index
 from sciduck_nb.scan.sparse.slabs import from_scipy, joined, runs, to_scipy
 from sciduck_nb.scan.states import _read_only
+from sciduck_nb.storage import gather
 from sciduck_nb.tables import ChunkedArray, MemoryArray, Piece, Shared
 from sciduck_nb.tables.sparse import Slab, SparseMatrix
 
-#: The most entries read in one step, whatever part of them is kept.
-STEP_ENTRIES = 1 << 20
+#: About the most entries read in one step, whatever part of them is kept.
+STEP_ENTRIES = 5 << 18
 #: Reading through a gap this short costs less than a second read.
 SHORT_GAP = 1 << 14
+#: Below this many entries, indices are read and checked even when a query could do without them.
+ALWAYS_CHECKED = 1 << 22
 _REPAIR = "The matrix is damaged: write it again from its source."
 
 
@@ -103,6 +106,13 @@ class CompressedMatrix(SparseMatrix):
         steps = runs(lines, spans, STEP_ENTRIES)
         return joined([self._step(step, across, places, shared, tally) for step in steps])
 
+    def line_values(self, lines: Positions, shared: Shared, tally: Piece) -> Slab:
+        if not isinstance(lines, range) or self.entry_count() < ALWAYS_CHECKED or self.data.dtype.itemsize < 4:
+            return super().line_values(lines, shared, tally)
+        indptr = self.indptr[lines.start : lines.stop + 1]
+        data = _read_ranges(self.data, [range(indptr[0], indptr[-1])], shared, tally)
+        return Slab(indptr - indptr[0], np.broadcast_to(np.int32(0), len(data)), data)
+
     def _step(
         self, lines: Positions, across: Positions, places: np.ndarray | None, shared: Shared, tally: Piece
     ) -> Slab:
@@ -146,21 +156,30 @@ class CompressedMatrix(SparseMatrix):
 
 
 def _read_ranges(array: ChunkedArray, ranges: list[range], shared: Shared, tally: Piece) -> np.ndarray:
-    parts = [part for span in ranges if span for part in _read_range(array, span, shared, tally)]
+    def read(span: range) -> tuple[np.ndarray, Piece]:
+        own = Piece()
+        return _read_span(array, span, shared, own), own
+
+    spans = [span for span in ranges if span]
+    if array.edges is not None and not getattr(array, "spans_chunks", False):
+        spans = [part for span in spans for _, part in cut(span, array.edges[0])]  # type: ignore[misc]
+    found = gather(read, spans) if array.remote else list(map(read, spans))
+    tally.chunks += sum(own.chunks for _, own in found)
+    tally.bytes += sum(own.bytes for _, own in found)
+    parts = [values for values, _ in found]
     return np.ascontiguousarray(parts[0]) if len(parts) == 1 else np.concatenate([np.empty(0, array.dtype), *parts])
 
 
-def _read_range(array: ChunkedArray, span: range, shared: Shared, tally: Piece) -> list[np.ndarray]:
+def _read_span(array: ChunkedArray, span: range, shared: Shared, tally: Piece) -> np.ndarray:
     if array.edges is None:
-        return [read_positions(array, [span], shared, tally)]
+        return read_positions(array, [span], shared, tally)
     (edges,) = array.edges
-    pieces = cut(span, edges)
-    if not array.reads_part:
+    first, after = int(edges.searchsorted(span.start, "right")) - 1, int(edges.searchsorted(span.stop))
+    if not getattr(array, "spans_chunks", False):
         # A chunk that a step uses in part is kept for the next step.
-        return [read_positions(array, [part], shared, tally, len(part) < edges[n + 1] - edges[n]) for n, part in pieces]
+        return read_positions(array, [span], shared, tally, len(span) < edges[after] - edges[first])
     # A chunk that several steps read in part counts once.
-    seen = shared.cached(("chunks", id(array)), set[int])
-    tally.chunks += sum(number not in seen for number, _ in pieces)
-    seen.update(number for number, _ in pieces)
+    seen = shared.cached(("chunks", id(array)), dict[int, Piece])
+    tally.chunks += sum(seen.setdefault(number, tally) is tally for number in range(first, after))
     tally.bytes += len(span) * array.dtype.itemsize
-    return [_read_checked(array, (slice(span.start, span.stop),), (len(span),), None, shared)]
+    return _read_checked(array, (slice(span.start, span.stop),), (len(span),), None, shared)

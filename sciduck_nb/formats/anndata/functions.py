@@ -1,4 +1,4 @@
-"""`read_h5ad` and `read_h5ad_tables`, which take the arguments of `read_zarr` and `read_zarr_tables`."""
+"""`read_h5ad` and its listings, which take the arguments of their Zarr namesakes."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ import numpy as np
 
 from sciduck_nb.errors import SourceError, SqlError
 from sciduck_nb.formats import Call, opening
+from sciduck_nb.formats.anndata.catalog import AtlasCatalog
 from sciduck_nb.formats.anndata.elements import Values
 from sciduck_nb.formats.anndata.h5ad import H5adFile
 from sciduck_nb.formats.anndata.hdf5_nodes import Hdf5Node
 from sciduck_nb.formats.cf.catalog import Selectors, selectors_of
 from sciduck_nb.formats.cf.decoding import Role
+from sciduck_nb.formats.cf.listings import PATHS, list_tables, list_views
 from sciduck_nb.formats.cf.model import Group, Options, Variable
-from sciduck_nb.formats.zarr.catalog import AtlasCatalog
-from sciduck_nb.formats.zarr.listings import list_tables
 from sciduck_nb.tables import ChunkedArray, Collection, Field, Table
 
 
@@ -74,9 +74,13 @@ class H5adCatalog(AtlasCatalog):
 
 
 @contextmanager
-def _catalog(call: Call) -> Iterator[H5adCatalog]:
-    if len(call.args) != 1 or not isinstance(call.args[0], str | os.PathLike) or not os.fspath(call.args[0]):
-        raise SqlError(f"Call {call.name}(path) with a file's path or URL, and any other argument as name := value.")
+def _catalog(call: Call, *more: str) -> Iterator[H5adCatalog]:
+    if (
+        len(call.args) != 1 + len(more)
+        or not isinstance(call.args[0], str | os.PathLike)
+        or not os.fspath(call.args[0])
+    ):
+        raise SqlError(f"Call {call.name}({', '.join(['path', *more])}), with any other argument as name := value.")
     location = call.access.locate(os.fspath(call.args[0]))
     with opening(str(location)):
         file = H5adFile(location)
@@ -92,4 +96,9 @@ def read_h5ad(call: Call) -> Table | Collection:
 
 def read_h5ad_tables(call: Call) -> Table:
     with _catalog(call) as catalog:
-        return list_tables(call, catalog)
+        return list_tables(catalog, selectors_of(call, PATHS))
+
+
+def read_h5ad_views(call: Call) -> Table:
+    with _catalog(call, "database") as catalog:
+        return list_views(catalog, call, "read_h5ad")

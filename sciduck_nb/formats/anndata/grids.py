@@ -86,10 +86,12 @@ class Listing:
         lengths = [[int(np.diff(along).max(initial=0)) for along in edges] for edges in dense]
         return tuple(map(max, zip(*lengths, strict=True))) if lengths else self.shape
 
-    def open(self, stored_only: bool | None = None) -> Grid:
+    def open(self, stored_only: bool | None = None, nan_is_null: bool = True) -> Grid:
         with self.reading():
             fields = [*map(self._axis_field, self.axes), *self._member_fields()]
             hidden, ambiguous = self._hidden_fields({fold_case(field.name) for field in fields})
+        if not nan_is_null:
+            fields, hidden = ([replace(field, nan_is_null=False) for field in some] for some in (fields, hidden))
         sizes = dict(zip(self.dims, self.shape, strict=True))
         grid = Grid(self.label, sizes, fields + hidden, self.stamp)
         if any(map(is_sparse, fields)):

@@ -121,13 +121,26 @@ def _backing(dataset: Any, label: str) -> ChunkedArray:
 
 
 def _frame(frame: Any, label: str) -> Frame:
-    frame = frame if isinstance(frame, pd.DataFrame) else frame.to_memory()
+    is_lazy = not isinstance(frame, pd.DataFrame)
+    parts = [frame[name] for name in frame.columns] if is_lazy else [series for _, series in frame.items()]
+    names = list(map(str, frame.columns))
     columns = {
-        name: cache(partial(_column, series, f"{label}[{name!r}]"))
-        for name, (_, series) in zip(distinct_names(list(map(str, frame.columns))), frame.items(), strict=True)
+        name: cache(partial(_lazy_column if is_lazy else _column, column, f"{label}[{name!r}]"))
+        for name, column in zip(names if len(set(names)) == len(names) else distinct_names(names), parts, strict=True)
     }
-    index = cache(partial(_column, frame.index.to_flat_index(), f"the index of {label}"))
-    return Frame(len(frame), index, columns, str(frame.index.name or "_index"))
+    index = (frame.true_index if is_lazy else frame.index).to_flat_index()
+    return Frame(
+        len(index), cache(partial(_column, index, f"the index of {label}")), columns, str(index.name or "_index")
+    )
+
+
+def _lazy_column(column: Any, label: str) -> Values:
+    """One of the xarray variables that `read_lazy` makes a frame of."""
+    if column.chunks:
+        return Values.of(DaskArray(column.data, label))
+    values = pd.Series(column.variable.data)
+    is_coded = isinstance(column.dtype, pd.CategoricalDtype)
+    return _column(values.cat.set_categories(column.dtype.categories) if is_coded else values, label)
 
 
 def _column(values: pd.Series | pd.Index, label: str) -> Values:

@@ -29,8 +29,7 @@ from sciduck_nb.tables import Field, Grid, Piece, Shared, Task, Work
 from sciduck_nb.tables.arrow import numpy_dtype
 from sciduck_nb.tables.sparse import SparseGrid, is_sparse
 
-#: Few enough to stay in the processor's cache between reading and adding up.
-SLAB_ENTRIES = 1 << 19
+SLAB_ENTRIES = 1 << 20
 FEWEST_TASK_ENTRIES = 1 << 18
 #: The most combinations of labels for which the measures are evaluated at zero.
 MOST_ZERO_CASES = 1 << 22
@@ -48,6 +47,13 @@ def _(grid: SparseGrid, selection: Selection, reduction: Reduction) -> Work:
     folder.has_zeros = not leading
     if folder.has_zeros and (sweep.dense or not folder.separate_zeros(selection)):
         return sweep.work(partial_work(sweep.as_dense(grid), selection, reduction).tasks)
+    sweep.sums_lines = (
+        folder.has_zeros
+        and not (selection.comparisons or reduction.inputs)
+        and len(sweep.matrices) == len(reduction.measures) == len(reduction.classes[sweep.minor].representatives) == 1
+        and len(sweep.across) == grid.sizes[sweep.minor]
+        and reduction.measures[0].states <= {"count", "sum"}
+    )
     states = math.prod(len(classes.representatives) for classes in folder.reduction.classes.values())
     return sweep.work(folder.tasks(sweep), (16 << 20) + min(states, MOST_STATES) * 16 * len(folder.schema))
 
@@ -125,7 +131,7 @@ class EntryFolder(Folder):
         repeated = width * (height if height < len(sweep.lines) // 4 else 1)
         shares = CPU_COUNT * (1 if repeated * 1000 > total else 4)
         shares *= -(-total // (shares * max(MOST_TASK_CELLS, 500 * repeated)))
-        budget = 4 * SLAB_ENTRIES if any(m.remote for m in sweep.matrices.values()) else total // shares + 1
+        budget = 2 * SLAB_ENTRIES if any(m.remote for m in sweep.matrices.values()) else total // shares + 1
         for band in _bands(sweep.lines, classes[sweep.major].of(sweep.lines) // height):
             for lines in runs(band, sweep.read_weights(band), max(budget, FEWEST_TASK_ENTRIES, 8 * repeated)):
                 yield partial(self.fold_lines, sweep, lines)
@@ -145,7 +151,7 @@ class EntryFolder(Folder):
         counts_stored = any(one.needs_unstored for one in active) or not (masked or self.has_zeros)
         stored = EntryAccumulator(_PASSED, len(cells), scattered, None)
         weights = sweep.kept_weights(lines) + sweep.read_weights(lines) // 64
-        for run in runs(lines, weights, SLAB_ENTRIES * (2 if self.reduction.inputs else 1)):
+        for run in runs(lines, weights, SLAB_ENTRIES):
             if shared.stopped:
                 return piece
             reader = sweep.reader(run, shared, piece)

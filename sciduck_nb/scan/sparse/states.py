@@ -82,7 +82,7 @@ class EntryAccumulator(Accumulator):
         elif self.zeros is not None:
             once = Accumulator(self.measure, self.size)
             each_to_its_own = Route(_ONE_ROW, _ONE_ROW, np.array([self.size]), _ONE_ROW, True)
-            once.add(self.zeros.values, self.zeros.counted & (unstored > 0), True, each_to_its_own)
+            once.add(self.zeros.values, self.zeros.counted & (unstored != 0), True, each_to_its_own)
             with np.errstate(all="ignore"):
                 self._absorb(once.arrays, unstored)
 

@@ -1,0 +1,115 @@
+"""Damaged and unknown input gives a clear error, and the connection goes on working."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+import sciduck_nb
+from sciduck_nb import ReadError, SourceError, StaleResultError
+from tests.anndata_format.samples import sample, written
+
+QUERIES = ["SELECT sum(X) FROM a.X", "SELECT var, avg(X) FROM a.X WHERE mito GROUP BY var", "FROM a.X WHERE X > 0"]
+
+
+@pytest.fixture
+def path(con, tmp_path):
+    path = written(sample(), tmp_path / "a.h5ad")
+    con.register("a", path)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "place", "value", "message"),
+    [
+        ("X/indptr", 10, 3, "indptr of X in .*a.h5ad decreases at row 9"),
+        ("X/indptr", -1, 10**9, "indptr of X .* runs from 0 to 1000000000"),
+        ("X/indptr", 0, -4, "indptr of X .* runs from -4"),
+        ("X/indices", 0, 43, "out of range: row 0 holds 43, outside 0 to 42"),
+        ("X/indices", 3, -1, "out of range: row 0 holds -1"),
+        ("X/indices", -1, 2**31 - 1, "out of range: row 60"),
+    ],
+)
+def test_a_damaged_matrix(name, place, value, message, path, con):
+    with h5py.File(path, "r+") as file:
+        file[name][place] = value
+    for query in [*QUERIES, "FROM a.X"]:
+        with pytest.raises(ReadError, match=message):
+            con.sql(query).fetchall()
+    assert con.sql("SELECT sum(counts) FROM a.X").fetchall() == [(sample().layers["counts"].sum(),)]
+
+
+def test_a_damaged_matrix_in_memory(con):
+    adata = sample("csc")
+    adata.X.indices[5] = 61
+    with pytest.raises(ReadError, match="a.X are out of range: column 0 holds 61"):
+        con.sql(QUERIES[0], tables={"a": adata}).fetchall()
+
+
+@pytest.mark.parametrize(
+    ("name", "attribute", "value", "query", "message"),
+    [
+        ("X", "encoding-type", "coo_matrix", QUERIES[0], "X in .* unknown encoding 'coo_matrix'"),
+        ("X", "encoding-version", "9.0.0", QUERIES[0], "version '9.0.0'. Its known versions are 0.1.0"),
+        ("X", "shape", [61, 44], QUERIES[0], r"has shape \(61, 44\), but its table has \(61, 43\)"),
+        ("X", "shape", [2**40, 43], QUERIES[0], "below 2\\^31"),
+        ("obs/batch", "encoding-type", "novel", "FROM a.obs", "obs/batch in .* unknown encoding 'novel'"),
+        ("obs", "column-order", ["cell_type", "gone"], "FROM a.obs", "lacks its member 'gone'"),
+        ("obsm", "encoding-type", "novel", "FROM a.obsm.X_umap", "obsm in .* unknown encoding"),
+    ],
+)
+def test_an_element_that_cannot_be_read_spares_the_others(name, attribute, value, query, message, path, con):
+    with h5py.File(path, "r+") as file:
+        file[name].attrs[attribute] = value
+    with pytest.raises(SourceError, match=message):
+        con.sql(query).fetchall()
+    assert con.sql("SELECT count(*) FROM a.X WHERE cell_type IS NULL AND counts > 0").fetchall()[0][0] > 0
+
+
+def test_a_code_with_no_category(path, con):
+    with h5py.File(path, "r+") as file:
+        file["obs/cell_type/codes"][4] = 4
+    for query in ("FROM a.obs", "SELECT cell_type, avg(X) FROM a.X GROUP BY ALL"):
+        with pytest.raises(ReadError, match="code 4, but there are only 4 categories"):
+            con.sql(query).fetchall()
+
+
+def test_files_that_are_no_anndata(path, con):
+    whole = Path(path).read_bytes()
+    for content, message in ((b"", "not an HDF5 file"), (whole[: len(whole) // 2], "truncated")):
+        Path(path).write_bytes(content)
+        with pytest.raises(SourceError, match=message):
+            con.sql(QUERIES[0])
+    h5py.File(path, "w").close()
+    for query in (QUERIES[0], f"FROM read_h5ad('{path}')"):
+        with pytest.raises(SourceError, match="is not an AnnData"):
+            con.sql(query)
+
+
+def test_flipped_bits_in_the_matrix(path, con):
+    with h5py.File(path) as file:
+        chunks = [file[f"X/{name}"].id.get_chunk_info(0) for name in ("indices", "indptr")]
+    whole, rng, errors = Path(path).read_bytes(), np.random.default_rng(0), 0
+    for chunk in chunks * 6:
+        damaged = bytearray(whole)
+        damaged[chunk.byte_offset + rng.integers(chunk.size)] ^= 1 << rng.integers(8)
+        Path(path).write_bytes(damaged)
+        errors += 1
+        with contextlib.suppress(sciduck_nb.Error):
+            con.sql(QUERIES[1]).fetchall()
+            errors -= 1
+    assert errors > 6
+
+
+def test_the_file_is_closed_between_queries_and_watched(path, con):
+    result = con.sql(QUERIES[0])
+    written(sample(seed=1), Path(path))
+    with pytest.raises(StaleResultError):
+        result.fetchall()
+    result = con.sql(QUERIES[0])
+    os.remove(path)
+    with pytest.raises((StaleResultError, SourceError)):
+        result.fetchall()
