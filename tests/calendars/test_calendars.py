@@ -229,3 +229,12 @@ def test_to_zarr_keeps_the_calendar(con, tmp_path):
     ds.sql("FROM ds").to_zarr(tmp_path / "a.zarr")
     xr.testing.assert_equal(xr.open_zarr(tmp_path / "a.zarr"), ds)
     assert con.sql(f"SELECT v FROM '{tmp_path}/a.zarr' WHERE time = '2000-02-30'").fetchall() == [(59,)]
+
+
+def test_join_conditions_on_computed_dates():
+    query = """WITH m AS (SELECT date_trunc('month', time) AS start, avg(v) AS mean FROM ds GROUP BY 1)
+        SELECT max(v - mean) FROM ds JOIN m ON month(time) = month(m.start) AND year(start) = $year AND v < 360"""
+    assert daily("360_day").sql(query, {"year": 2000}).fetchall() == [(14.5,)]
+    query = """WITH m AS (SELECT DISTINCT date_trunc('month', time) AS start FROM ds)
+        SELECT max(day(time) - day(start)) FROM ds ASOF JOIN m ON time >= start + INTERVAL 1 DAY"""
+    assert daily("360_day").sql(query).fetchall() == [(29,)]

@@ -174,3 +174,15 @@ def test_no_points(con, globe):
 def test_mistakes(con, globe, call, message):
     with pytest.raises(sciduck_nb.Error, match=message):
         run(con, f"FROM {call}", globe, scattered(2))
+
+
+def test_positions_as_variables_repeated_at_every_time(con):
+    ocean = xr.load_dataset(FIXTURES / "netcdf/ocean.nc").reset_coords().rename(nav_lat="XLAT", nav_lon="XLONG")
+    wrf = xr.concat([ocean, ocean.assign(sst=ocean.sst + 1)], "Time", data_vars="all")
+    wrf = wrf.assign_coords(XTIME=("Time", pd.date_range("2000", periods=2)))
+    cell = ocean.isel(y=5, x=7)
+    points = {"lat": [cell.XLAT.item()], "lon": [cell.XLONG.item()], "time": [pd.Timestamp("2000-01-02")]}
+    assert run(con, "SELECT sst FROM nearest(g, p)", wrf, points).fetchall() == [((cell.sst + 1).item(),)]
+    wrf.XLAT[1] += 1
+    with pytest.raises(sciduck_nb.Error, match="changes along Time"):
+        run(con, "FROM nearest(g, p)", wrf, points)

@@ -148,3 +148,16 @@ def test_a_mask_must_be_the_same_in_every_file(read):
 def test_no_match(read):
     with pytest.raises(sciduck_nb.Error, match="No file matches"):
         read([])
+
+
+@pytest.mark.slow
+def test_on_a_cluster(con):
+    distributed = pytest.importorskip("distributed")
+    pattern = FIXTURES / "netcdf/air_*.nc"
+    queries = [
+        f"SELECT max(air) FROM '{pattern}'",
+        f"SELECT max(air) FROM nearest('{pattern}', (SELECT 30 lat, 90 lon))",
+    ]
+    expected = [con.sql(query).fetchall() for query in queries]
+    with distributed.Client(n_workers=1, host="127.0.0.1", dashboard_address=None):
+        assert [con.sql(query).fetchall() for query in queries] == expected

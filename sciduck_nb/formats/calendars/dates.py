@@ -74,7 +74,8 @@ def to_cftime(column: pa.Array | pa.ChunkedArray, calendar: str | None = None) -
     encoded = counts.dictionary_encode()
     dates = np.full(len(encoded.dictionary) + 1, None)
     if len(encoded.dictionary):
-        dates[:-1] = cftime.num2date(encoded.dictionary.to_numpy(), UNITS, calendar_of(column.type) or calendar)
+        name: Any = calendar_of(column.type) or calendar
+        dates[:-1] = cftime.num2date(encoded.dictionary.to_numpy(), UNITS, name)
     return dates[encoded.indices.fill_null(-1).to_numpy()]
 
 

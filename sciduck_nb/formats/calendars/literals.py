@@ -23,11 +23,11 @@ def count_of_text(text: str, calendar: str, past_end: str | None = None) -> int:
     match = re.match(ISO, text)
     if match is None:
         raise SqlError(f"{text!r} is not a date. Write YYYY-MM-DD or YYYY-MM-DD HH:MM:SS, with no time zone.")
-    year, month, day, *clock = (int(part or 0) for part in match.groups()[:6])
+    year, month, day, hour, minute, second = (int(part or 0) for part in match.groups()[:6])
     fraction = int((match[7] or "").ljust(6, "0")[:6])
     try:
         with warnings.catch_warnings(action="ignore"):
-            first = cftime.datetime(year, month, 1, *clock, fraction, calendar=calendar)
+            first = cftime.datetime(year, month, 1, hour, minute, second, fraction, calendar=calendar)
             if year == 0 and calendar in ("julian", "standard"):
                 raise ValueError("no year 0")
             if past_end is None or not first.daysinmonth < day <= 31:

@@ -24,6 +24,7 @@ _NAMES = {
     "longitude": ("lon", "longitude", "long", "lng", "nav_lon", "xlong", "decimallongitude"),
     "time": ("time", "valid_time", "datetime", "timestamp", "date"),
 }
+_ROLES = ("dimension", "coordinate", "variable")
 _DIRECTIONS = {"latitude": ("north", "n"), "longitude": ("east", "e")}
 
 
@@ -50,7 +51,7 @@ def kind_of(field: Field) -> str | None:
 
 def pair(grid: Grid, points: pa.Table, given: Mapping[str, Any]) -> dict[Field, str]:
     """The column of the points for each coordinate: as given, else of its name, else of a usual name for its kind."""
-    labels = {name: field for name, field in grid.by_name.items() if field.is_label and field.dims}
+    labels = {name: field for name, field in grid.by_name.items() if _locates(field)}
     columns = {fold_case(name): name for name in points.column_names}
     pairs: dict[Field, str] = {}
     for name, column in given.items():
@@ -76,7 +77,8 @@ def pair(grid: Grid, points: pa.Table, given: Mapping[str, Any]) -> dict[Field, 
     for kind, usual in _NAMES.items():
         column = next((columns[name] for name in usual if name in columns), None)
         fields = [field for field in labels.values() if kind_of(field) == kind and is_free(field)]
-        fields = [field for field in fields if field.role == "dimension"] or fields
+        best = min((_ROLES.index(field.role) for field in fields), default=0)
+        fields = [field for field in fields if field.role == _ROLES[best]]
         if column is None or column in pairs.values() or not fields or any(kind_of(f) == kind for f in pairs):
             continue
         if any(kind_of(labels[name]) == kind for name in given):
@@ -95,8 +97,19 @@ def pair(grid: Grid, points: pa.Table, given: Mapping[str, Any]) -> dict[Field, 
     return pairs
 
 
+def _locates(field: Field) -> bool:
+    """Many files leave their latitude and longitude as plain variables."""
+    is_bounds = field.role == "variable" and field.hidden
+    return bool(field.dims) and (field.is_label or (kind_of(field) in _DIRECTIONS and not is_bounds))
+
+
+def _plane(field: Field) -> tuple[str, ...]:
+    """The dimensions that a coordinate fixes. WRF repeats its latitude and longitude at every time."""
+    return field.dims[1:] if len(field.dims) == 3 and kind_of(field) in _DIRECTIONS else field.dims
+
+
 def _meet(first: Field, second: Field) -> bool:
-    return not set(first.dims).isdisjoint(second.dims)
+    return not set(_plane(first)).isdisjoint(_plane(second))
 
 
 def match(
@@ -104,13 +117,13 @@ def match(
 ) -> Match:
     by_kind = {kind_of(field): field for field in pairs}
     lat, lon = by_kind.get("latitude"), by_kind.get("longitude")
-    curved = [lat, lon] if lat and lon and set(lat.dims) == set(lon.dims) and len(lat.dims) <= 2 else []
+    curved = [lat, lon] if lat and lon and set(lat.dims) == set(lon.dims) and len(_plane(lat)) <= 2 else []
     straight = {fold_case(field.name): field for field in pairs if field not in curved}
     if unknown := tolerances.keys() - straight.keys():
         raise SqlError(f"nearest: tolerance applies to {listed(straight) or 'nothing here'}, not {listed(unknown)}.")
     if max_km is not None and not (lat and lon):
         raise SqlError("nearest: max_km needs both a latitude and a longitude to be matched.")
-    dims = [dim for field in (*straight.values(), *curved[:1]) for dim in field.dims]
+    dims = [dim for field in (*straight.values(), *curved[:1]) for dim in _plane(field)]
     if len(set(dims)) < len(dims) or any(len(field.dims) > 1 for field in straight.values()):
         used = listed(f"{field.name}({', '.join(field.dims)})" for field in pairs)
         raise SqlError(
@@ -125,11 +138,13 @@ def match(
     if lat and lon:
         places = search.unit_vectors(*(_numbers(points[pairs[field]], field) for field in (lat, lon)))
         if curved:
-            shape = tuple(grid.sizes[dim] for dim in lat.dims)
-            cells = search.unit_vectors(*(_numbers(_labels(grid, f, lat.dims), f) for f in (lat, lon)))
+            shape = tuple(grid.sizes[dim] for dim in _plane(lat))
+            cells = search.unit_vectors(*(_numbers(_labels(grid, f, _plane(lat)), f) for f in (lat, lon)))
             flat = search.on_sphere(cells.reshape(*shape, 3), places, bounded=max_km is None)
             found = np.unravel_index(flat.clip(min=0), [max(size, 1) for size in shape])
-            positions.update((dim, np.where(flat < 0, -1, along)) for dim, along in zip(lat.dims, found, strict=True))
+            positions.update(
+                (dim, np.where(flat < 0, -1, along)) for dim, along in zip(_plane(lat), found, strict=True)
+            )
             centres = _taken(cells, flat)
         else:
             centres = search.unit_vectors(
@@ -149,7 +164,17 @@ def _taken(values: np.ndarray, positions: np.ndarray) -> np.ndarray:
 
 
 def _labels(grid: Grid, field: Field, dims: tuple[str, ...]) -> pa.ChunkedArray:
-    return coordinates(grid, Selection.everything(grid.sizes), dims, [field.name]).column(0)
+    everything = Selection.everything(grid.sizes)
+    if set(dims) == set(field.dims):
+        return coordinates(grid, everything, dims, [field.name]).column(0)
+    dim = field.dims[0]
+    first, last = (
+        coordinates(grid, everything.within(dim, step), (dim, *dims), [field.name]).column(0)
+        for step in (range(grid.sizes[dim])[:1], range(grid.sizes[dim])[-1:])
+    )
+    if not first.equals(last):
+        raise SqlError(f"nearest: {field.name} changes along {dim}. Select one step of it in xarray first.")
+    return first
 
 
 def _tolerance(field: Field, given: Any, max_km: float | None) -> float | None:
@@ -158,7 +183,7 @@ def _tolerance(field: Field, given: Any, max_km: float | None) -> float | None:
     is_time = kind_of(field) == "time" or pa.types.is_duration(field.type)
     if not isinstance(given, datetime.timedelta if is_time else int | float | Decimal):
         raise SqlError(f"nearest: the tolerance of {field.name} must be {'an INTERVAL' if is_time else 'a number'}.")
-    return given / dates.MICROSECOND if is_time else float(given)
+    return given / dates.MICROSECOND if isinstance(given, datetime.timedelta) else float(given)
 
 
 def _along(field: Field, axis: pa.ChunkedArray, values: pa.ChunkedArray, tolerance: float | None) -> np.ndarray:

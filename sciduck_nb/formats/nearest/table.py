@@ -88,7 +88,7 @@ def _joined(grid: Grid, points: pa.Table, match: matching.Match) -> Grid:
         name, hidden = PREFIX * prefixed + field.name, field.hidden and field not in match.fields
         if field in reached:
             dims = (point, *(dim for dim in field.dims if dim in free))
-            role = "variable" if field.role == "variable" else "coordinate"
+            role: Any = "variable" if field.role == "variable" else "coordinate"
             codec = field.codec and _KeepsNulls(field.codec)
             field = replace(field, dims=dims, role=role, array=Gathered(field, positions, groups), codec=codec)
         theirs.append(replace(field, name=name, hidden=hidden))

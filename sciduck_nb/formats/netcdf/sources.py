@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 from sciduck_nb.errors import SourceError, SqlError
 from sciduck_nb.formats import Call, opening
@@ -35,7 +36,7 @@ def scan_path(path: str, access: Access) -> Collection:
 def read_netcdf(call: Call) -> Table | Collection:
     selectors, concat_dim = selectors_of(call, _ARGUMENTS, own=["concat_dim"]), call.named.get("concat_dim")
     given = call.args[0] if len(call.args) == 1 else None
-    patterns = list(given) if isinstance(given, list | tuple) else [given]
+    patterns: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
     if not patterns or not all(isinstance(pattern, str) and pattern for pattern in patterns):
         raise SqlError("read_netcdf takes a path, a pattern or a list of them, and other arguments as name := value.")
     if concat_dim is not None and not (isinstance(concat_dim, str) and concat_dim):

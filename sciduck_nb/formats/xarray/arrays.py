@@ -134,6 +134,9 @@ class LazyArray(ChunkedArray):
     """Any other variable that is not in memory, read through xarray's own indexing."""
 
     def __init__(self, variable: xr.Variable, label: str) -> None:
+        from sciduck_nb.formats.xarray.graph import is_remote
+
+        self.remote = is_remote(variable._data)
         self.variable, self.label, self.shape = variable.to_base_variable(), label, variable.shape
         self.dtype = variable.dtype.newbyteorder("=")
         preferred = variable.encoding.get("preferred_chunks") or {}

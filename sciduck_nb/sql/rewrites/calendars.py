@@ -5,9 +5,7 @@ from __future__ import annotations
 import datetime
 import re
 import sys
-from collections.abc import Iterator
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from sciduck_nb.errors import SqlError
 from sciduck_nb.formats.calendars import dates
@@ -15,8 +13,8 @@ from sciduck_nb.formats.calendars.literals import count_of_text
 from sciduck_nb.sql import calendar_functions as functions
 from sciduck_nb.sql import tree
 from sciduck_nb.sql.calendar_formulas import Calendar, calendar_named
+from sciduck_nb.sql.calendar_types import GIVES, calendar_in, has_met_calendar, note_calendar, type_in
 from sciduck_nb.sql.context import Catalog
-from sciduck_nb.sql.definitions import Definitions
 from sciduck_nb.sql.scope import Scope, join_nodes
 from sciduck_nb.sql.tree import Node
 from sciduck_nb.tables import Table, fold_case
@@ -41,13 +39,11 @@ _NEIGHBOUR = {
 _MONTHS = "12 * year(x) + month(x)"
 _OPPOSITE = {"before": "after", "after": "before", None: None}
 _STARTS_AS_DATE = re.compile(r"\s*-?\d+-\d+-\d")
-#: The calendars that each connection has met. Until it meets one, only plainly temporal expressions are probed.
-_met: WeakKeyDictionary[Definitions, set[str]] = WeakKeyDictionary()
 
 
 def prepare(table: Table, catalog: Catalog) -> None:
-    found = {dates.calendar_of(column.type) for column in table.columns}
-    _met.setdefault(catalog.definitions, set()).update(filter(None, found))
+    if any(dates.calendar_of(column.type) for column in table.columns):
+        note_calendar(catalog.definitions)
 
 
 def expression(node: Node, scope: Scope) -> None:
@@ -69,13 +65,13 @@ def expression(node: Node, scope: Scope) -> None:
         _align([*(check["then_expr"] for check in node["case_checks"]), node["else_expr"]], scope)
     elif kind == "WINDOW":
         _window(node, scope)
-    elif node.get("subquery_type") == "ANY" and _met.get(scope.definitions):
+    elif node.get("subquery_type") == "ANY" and has_met_calendar(scope):
         _align([node["child"], tree.scalar(node["subquery"]["node"])], scope)
 
 
 def select(scope: Scope) -> None:
     """DuckDB would join two calendars with USING and find no match."""
-    if not _met.get(scope.definitions):
+    if not has_met_calendar(scope):
         return
     for join in join_nodes(scope.node["from_table"]):
         natural = join["ref_type"] == "NATURAL"
@@ -97,63 +93,9 @@ def _check_alike(first: Any, second: Any) -> None:
         )
 
 
-def _scopes(scope: Scope | None) -> Iterator[Scope]:
-    while scope is not None:
-        yield scope
-        scope = scope.parent
-
-
-def _type(node: Node, scope: Scope) -> Any:
-    """An Arrow or DuckDB type, or None if it cannot be found."""
-    if "model_date" in node:
-        return dates.date_type(node["model_date"])
-    if (column := scope.column(node)) is not None:
-        return column.type
-    for around in _scopes(scope):
-        if (type := around.type_of(node)) is not None:
-            return type
-    if not _met.get(scope.definitions):
-        return None
-    # It may use an alias or a GROUP BY key of its SELECT.
-    items = [item for item in scope.node["select_list"] if item.get("alias") and not _holds(item, node)]
-    used = {fold_case(part["column_names"][0]) for part in tree.parts(node) if "column_names" in part}
-    items = [item for item in items if fold_case(item["alias"]) in used]
-    probe = {**tree.select([*items, node], scope.node["from_table"]), "aggregate_handling": "FORCE_AGGREGATES"}
-    found = scope.prober.bind(probe, scope.ctes) if items or scope.node["group_expressions"] else None
-    return found.types[-1] if found else None
-
-
-def _holds(item: Node, node: Node) -> bool:
-    return any(part is node for part in tree.parts(item))
-
-
-def _calendar(node: Node, scope: Scope, probes: bool = True) -> Calendar | None:
-    if node["class"] in ("CONSTANT", "PARAMETER", "STAR", "COMPARISON", "CONJUNCTION"):
-        return None
-    if not (probes or "model_date" in node or scope.column(node) is not None or _may_be_date(node, scope)):
-        return None
-    name = dates.calendar_of(_type(node, scope))
-    if name is not None:
-        _met.setdefault(scope.definitions, set()).add(name)
-    return calendar_named(name) if name else None
-
-
-def _may_be_date(node: Node, scope: Scope) -> bool:
-    """Whether an expression is worth a probe although nothing around it is temporal."""
-    if not _met.get(scope.definitions) or node.get("is_operator") or node["class"] == "CAST":
-        return False
-    for part in tree.parts(node):
-        if part["class"] == "SUBQUERY" or "model_date" in part:
-            return True
-        if part["class"] == "COLUMN_REF" and (not (known := scope.column(part)) or dates.calendar_of(known.type)):
-            return True
-    return False
-
-
 def _replace(node: Node, template: str, gives: Calendar | None = None, **holes: Node) -> None:
     new = tree.expression(template, **holes)
-    # The extra key, which DuckDB ignores, saves a probe.
-    tree.overwrite(node, {**new, "model_date": gives.name} if gives else new)
+    tree.overwrite(node, {**new, GIVES: gives.name} if gives else new)
 
 
 def _constant(node: Node, calendar: Calendar, count: int) -> None:
@@ -214,13 +156,13 @@ def _align(values: list[Node], scope: Scope, neighbours: list[str | None] | None
     """Values that meet: if one is a model date, constants are read in its calendar and the rest must share it."""
     if any(value.get("literal", {}).get("kind") in ("INTEGER", "NUMERIC") for value in values):
         return
-    probes = any(map(_looks_temporal, values))
-    found = (_calendar(value, scope, probes) for value in values if _text(value) is None)
+    is_temporal = any(map(_looks_temporal, values))
+    found = (calendar_in(value, scope, is_temporal) for value in values if _text(value) is None)
     if (calendar := next(filter(None, found), None)) is None:
         return
     for value, neighbour in zip(values, neighbours or [None] * len(values), strict=True):
         text = _text(value)
-        type = _type(value, scope) if text is None else None
+        type = type_in(value, scope) if text is None else None
         if fold_case(str(type)) in _DATE_TYPES | _TEXT_TYPES and _is_constant(value, scope):
             text, type = _evaluated("x::VARCHAR", value, scope), None
         if text is not None:
@@ -238,7 +180,7 @@ def _is_null(node: Node) -> bool:
 def _cast(node: Node, scope: Scope) -> None:
     """A cast keeps the year, month and day, so it fails on 30 February."""
     target, date = _type_name(node), node["child"]
-    if target in _TEXT_TYPES | _DATE_TYPES | {"time"} and (calendar := _calendar(date, scope)):
+    if target in _TEXT_TYPES | _DATE_TYPES | {"time"} and (calendar := calendar_in(date, scope)):
         clock = f"make_timestamp({functions.count(calendar)})"
         _replace(date, clock if target == "time" else functions.iso(calendar), x=tree.clone(date))
 
@@ -258,9 +200,9 @@ def _function(node: Node, scope: Scope) -> None:
         _membership(arguments[0], arguments[1], scope)
     elif name in _TAKES_TEXT:
         for argument in arguments:
-            if calendar := _calendar(argument, scope, probes=False):
+            if calendar := calendar_in(argument, scope, is_temporal=False):
                 _replace(argument, functions.iso(calendar), x=tree.clone(argument))
-    elif name in _FUNCTIONS and (calendar := next(filter(None, (_calendar(a, scope) for a in arguments)), None)):
+    elif name in _FUNCTIONS and (calendar := next(filter(None, (calendar_in(a, scope) for a in arguments)), None)):
         _date_function(node, name, arguments, calendar, scope)
 
 
@@ -294,12 +236,12 @@ def _is_interval(node: Node) -> bool:
 
 
 def _arithmetic(node: Node, sign: int, arguments: list[Node], scope: Scope) -> None:
-    probes = any(_is_interval(part) for part in tree.parts(arguments))
-    left, right = (_calendar(argument, scope, probes) for argument in arguments)
+    is_temporal = any(map(_is_interval, [*arguments, *(inner for a in arguments for inner in tree.arguments_of(a))]))
+    left, right = (calendar_in(argument, scope, is_temporal) for argument in arguments)
     if (calendar := left or right) is None:
         return
     date, other = arguments if left else arguments[::-1]
-    if _is_interval(other) or str(_type(other, scope)) in ("INTERVAL", "duration[us]"):
+    if _is_interval(other) or str(type_in(other, scope)) in ("INTERVAL", "duration[us]"):
         if left or sign > 0:
             months = _evaluated(_MONTHS, other, scope) if _is_constant(other, scope) else None
             _replace(node, functions.shifted(calendar, sign, months), calendar, x=date, y=other)
@@ -315,7 +257,7 @@ def _window(node: Node, scope: Scope) -> None:
     ends = [end for end in (node.get("start_expr"), node.get("end_expr")) if end]
     if ends and len(node["orders"]) == 1 and all(_is_interval(end) and _is_constant(end, scope) for end in ends):
         key = node["orders"][0]["expression"]
-        if calendar := _calendar(key, scope):
+        if calendar := calendar_in(key, scope):
             if any(_evaluated(_MONTHS, end, scope) for end in ends):
                 raise SqlError(f"Give a RANGE of {calendar.name} dates in days, not in months or years.")
             _replace(key, f"make_timestamp({functions.count(calendar)})", x=tree.clone(key))
@@ -323,7 +265,7 @@ def _window(node: Node, scope: Scope) -> None:
 
 def _membership(items: Node, value: Node, scope: Scope) -> None:
     listed = items["identifier"].value if items["class"] == "PARAMETER" else None
-    if isinstance(listed, list) and listed and _looks_temporal(tree.parameter(listed[0])) and _calendar(value, scope):
+    if isinstance(listed, list) and listed and _looks_temporal(tree.parameter(listed[0])) and calendar_in(value, scope):
         tree.overwrite(items, tree.call("list_value", *map(tree.parameter, listed)))
     if items.get("function_name") == "list_value":
         _align([value, *tree.arguments_of(items)], scope)
@@ -334,10 +276,10 @@ def _convert(node: Node, arguments: list[Node], scope: Scope) -> None:
     if name not in dates.CALENDARS:
         raise SqlError(f"Call model_date(value, calendar), with one of these as text: {', '.join(dates.CALENDARS)}.")
     calendar, value = calendar_named(name), arguments[0]
-    _met.setdefault(scope.definitions, set()).add(name)
+    note_calendar(scope.definitions)
     if (text := _text(value)) is not None:
         _constant(node, calendar, count_of_text(text, name))
         return
-    source = _calendar(value, scope)
+    source = calendar_in(value, scope)
     written = tree.expression(functions.iso(source) if source else "x::VARCHAR", x=value)
     _replace(node, calendar.date(calendar.parsed("x")), calendar, x=written)
