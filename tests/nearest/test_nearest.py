@@ -139,6 +139,7 @@ def test_curvilinear_across_the_date_line(con, mesh):
     flat = xr.Dataset({"sst": ("cell", sst)}, {"lat": ("cell", lat), "lon": ("cell", lon)})
     rng = np.random.default_rng(2)
     points = pd.DataFrame({"lat": [*rng.uniform(46, 60, 200), -40], "lon": [*rng.uniform(172, 194, 200), 0]})
+    points["x"] = 1.5
     grid = flat if mesh else FIXTURES / "netcdf/ocean.nc"
     found = run(con, "SELECT sst FROM nearest(g, p) ORDER BY point", grid, points).to_pandas().sst
     closest = haversine(points.lat.values[:, None], points.lon.values[:, None], lat, lon).argmin(axis=1)

@@ -17,7 +17,7 @@ from sciduck_nb.formats.calendars import dates
 from sciduck_nb.formats.nearest import search
 from sciduck_nb.scan.selection import Selection
 from sciduck_nb.scan.streams import coordinates
-from sciduck_nb.tables import Field, Grid, fold_case
+from sciduck_nb.tables import Field, Grid, PositionArray, fold_case
 
 _NAMES = {
     "latitude": ("lat", "latitude", "nav_lat", "xlat", "decimallatitude"),
@@ -70,25 +70,34 @@ def pair(grid: Grid, points: pa.Table, given: Mapping[str, Any]) -> dict[Field, 
             taken = any(_meet(other, field) for other in pairs)
         return not taken and fold_case(field.name) not in given
 
-    # A station's x and y are more likely its own than positions on a grid that has latitude and longitude.
-    for name, field in sorted(labels.items(), key=lambda item: kind_of(item[1]) not in _DIRECTIONS):
-        if name in columns and (field.role == "dimension" or kind_of(field)) and is_free(field):
-            pairs[field] = columns[name]
-    for kind, usual in _NAMES.items():
-        column = next((columns[name] for name in usual if name in columns), None)
+    def by_name(fields: list[Field]) -> None:
+        for field in fields:
+            column = columns.get(fold_case(field.name))
+            if column is None or not is_free(field) or not (field.role == "dimension" or kind_of(field)):
+                continue
+            # Positions along a dimension called Time are not times.
+            if not (isinstance(field.array, PositionArray) and pa.types.is_temporal(points[column].type)):
+                pairs[field] = column
+
+    def by_kind(kind: str) -> None:
+        column = next((columns[name] for name in _NAMES[kind] if name in columns), None)
         fields = [field for field in labels.values() if kind_of(field) == kind and is_free(field)]
-        best = min((_ROLES.index(field.role) for field in fields), default=0)
-        fields = [field for field in fields if field.role == _ROLES[best]]
-        if column is None or column in pairs.values() or not fields or any(kind_of(f) == kind for f in pairs):
-            continue
-        if any(kind_of(labels[name]) == kind for name in given):
-            continue
-        if len(fields) > 1:
-            names = listed(field.name for field in fields)
-            raise SqlError(
-                f"nearest: {column} could meet any of {names}. Choose, as in {fields[0].name} := '{column}'."
-            )
-        pairs[fields[0]] = column
+        settled = any(kind_of(field) == kind for field in (*pairs, *map(labels.__getitem__, given)))
+        if column is None or column in pairs.values() or not fields or settled:
+            return
+        best = min(_ROLES.index(field.role) for field in fields)
+        first, *others = (field for field in fields if field.role == _ROLES[best])
+        if others:
+            names = listed(field.name for field in (first, *others))
+            raise SqlError(f"nearest: {column} could meet any of {names}. Choose, as in {first.name} := '{column}'.")
+        pairs[first] = column
+
+    # These go first: a station's x and y are unlikely to be positions on a grid that has latitude and longitude.
+    by_name([field for field in labels.values() if kind_of(field) in _DIRECTIONS])
+    by_kind("latitude")
+    by_kind("longitude")
+    by_name(list(labels.values()))
+    by_kind("time")
     if not pairs:
         raise SqlError(
             f"nearest: no column of the points ({listed(columns.values())}) is named like a coordinate of "
