@@ -144,7 +144,7 @@ class Threads:
         width = parallel_tasks(work.remote, may_leave=False)
         allowed = REMOTE_READ_AHEAD_BYTES if work.remote else READ_AHEAD_BYTES
         self.most_started = max(2, min(2 * width, allowed // work.task_bytes))
-        self._lane = Lane(width)
+        self._lane, self._parting = Lane(width), 0 if work.remote else PARTING_SECONDS
         self._shared, self._monitor = Shared(), monitor
         self._unfinished: set[futures.Future[list[Piece]]] = set()
         _running.add(self)
@@ -168,7 +168,7 @@ class Threads:
 
     def close(self) -> None:
         running = self.stop()
-        if running and futures.wait(running, 0 if self._monitor.cancelled else PARTING_SECONDS).not_done:
+        if running and futures.wait(running, 0 if self._monitor.cancelled else self._parting).not_done:
             Lane(1).submit(self._close_after, running)
         else:
             self._shared.close()

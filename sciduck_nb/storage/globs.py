@@ -1,4 +1,4 @@
-"""Patterns over stores that can list, with the meaning they have on disk."""
+"""Patterns, with one meaning on disk and in any store that can list."""
 
 from __future__ import annotations
 
@@ -7,58 +7,66 @@ import glob
 from collections.abc import Sequence
 
 from sciduck_nb.errors import LimitError
-from sciduck_nb.storage.location import Location, NotListable
-from sciduck_nb.storage.threads import gather
+from sciduck_nb.storage.location import Location, NotListable, for_each
 
 DEEPEST = 64
+#: The names that lead to a match.
+Trail = tuple[str, ...]
 
 
-def matches(root: Location, parts: Sequence[str]) -> list[Location]:
-    """Whatever lies at `parts` under `root`. The folders of one level are listed together."""
-    found, certain = [root], True
-    for number, part in enumerate(parts):
-        is_last = number == len(parts) - 1
-        if not glob.has_magic(part):
-            found, certain = [location.child(part) for location in found], False
-            continue
-        if part == "**":
-            found, certain = (_descend(found, True), True) if is_last else (found + _descend(found, False), certain)
-        else:
-            found, certain = [child for child, folder in _inside(found, part) if folder or is_last], True
-    if not certain:
-        found = [location for location, exists in zip(found, gather(_exists, found), strict=True) if exists]
-    return sorted(set(found), key=str)
+class Search:
+    def __init__(self, root: Location, hidden: bool) -> None:
+        self.root, self.hidden = root, hidden
 
+    def matches(self, parts: Sequence[str]) -> list[str]:
+        """Sorted paths under the root. The folders of one level are listed together."""
+        found: list[Trail] = [()]
+        for number, part in enumerate(parts, 1):
+            is_last = number == len(parts)
+            if part == "**":
+                found = list(dict.fromkeys(self._descend(found, is_last)))
+            elif glob.has_magic(part):
+                found = [trail for trail, is_folder in self._inside(found, part) if is_folder or is_last]
+            else:
+                found = [(*trail, part) for trail in found]
+        # A literal name was never listed, and a listed one on disk may be a broken link.
+        if self.root.local_path is not None or not glob.has_magic(parts[-1]):
+            exist = for_each(lambda location: location.exists(), self._locations(found))
+            found = [trail for trail, exists in zip(found, exist, strict=True) if exists]
+        return sorted(map("/".join, found))
 
-def _exists(location: Location) -> bool:
-    return location.exists()
+    def _locations(self, trails: list[Trail]) -> list[Location]:
+        return [self.root.child("/".join(trail)) for trail in trails]
 
+    def _descend(self, folders: list[Trail], with_files: bool) -> list[Trail]:
+        """`**` does not enter linked folders, which may form a loop."""
+        found = [] if with_files else list(folders)
+        for _ in range(DEEPEST):
+            inside = self._inside(folders, "*")
+            parents = list({trail[:-1] for trail, is_folder in inside if is_folder})
+            names = for_each(lambda location: location.links(), self._locations(parents))
+            links = dict(zip(parents, names, strict=True))
+            folders = [trail for trail, is_folder in inside if is_folder and trail[-1] not in links[trail[:-1]]]
+            found += [trail for trail, _ in inside] if with_files else folders
+            if not folders:
+                return found
+        raise LimitError(f"** goes more than {DEEPEST} folders deep under {self.root}. Name the levels with * instead.")
 
-def _descend(folders: list[Location], with_files: bool) -> list[Location]:
-    found: list[Location] = []
-    for _ in range(DEEPEST):
-        inside = _inside(folders, "*")
-        found += [child for child, folder in inside if folder or with_files]
-        if not (folders := [child for child, folder in inside if folder]):
-            return found
-    raise LimitError(f"** goes more than {DEEPEST} folders deep at {folders[0]}. Name the levels with * instead.")
+    def _inside(self, folders: list[Trail], pattern: str) -> list[tuple[Trail, bool]]:
+        def entries(folder: Location) -> dict[str, bool]:
+            try:
+                return folder.entries()
+            except (FileNotFoundError, NotADirectoryError):
+                return {}
+            except NotListable:
+                # An empty or absent folder has no index, even on a server that lists others.
+                if len(folders) == 1:
+                    raise
+                return {}
 
-
-def _inside(folders: list[Location], pattern: str) -> list[tuple[Location, bool]]:
-    def entries(folder: Location) -> dict[str, bool]:
-        try:
-            return folder.entries()
-        except (FileNotFoundError, NotADirectoryError):
-            return {}
-        except NotListable:
-            # An empty or absent folder has no index, even on a server that lists others.
-            if len(folders) == 1:
-                raise
-            return {}
-
-    return [
-        (folder.child(name), is_folder)
-        for folder, names in zip(folders, gather(entries, folders), strict=True)
-        for name, is_folder in names.items()
-        if fnmatch.fnmatchcase(name, pattern) and (pattern[0] == "." or name[0] != ".")
-    ]
+        return [
+            ((*folder, name), is_folder)
+            for folder, names in zip(folders, for_each(entries, self._locations(folders)), strict=True)
+            for name, is_folder in names.items()
+            if fnmatch.fnmatchcase(name, pattern) and (self.hidden or pattern[0] == "." or name[0] != ".")
+        ]

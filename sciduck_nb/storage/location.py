@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 from sciduck_nb.storage.threads import gather
 
+T = TypeVar("T")
 Buffer = bytes | memoryview
 
 
@@ -81,6 +82,16 @@ class Location(ABC):
         """`children`, each with whether it is a folder, at no more cost in requests."""
         return {name: self.child(name).is_folder() for name in self.children()}
 
+    def links(self) -> set[str]:
+        """The children that are symbolic links."""
+        return set()
+
+
+def for_each(function: Callable[[Location], T], locations: Sequence[Location]) -> list[T]:
+    """`function` of each location. Remote ones are taken together."""
+    local = all(location.local_path is not None for location in locations)
+    return list(map(function, locations)) if local else gather(function, locations)
+
 
 def read_all(locations: Sequence[Location]) -> list[Buffer | None]:
     """Each object, or None where it is missing. Remote ones are fetched together."""
@@ -91,8 +102,7 @@ def read_all(locations: Sequence[Location]) -> list[Buffer | None]:
         except (FileNotFoundError, NotADirectoryError):
             return None
 
-    local = all(location.local_path is not None for location in locations)
-    return list(map(read, locations)) if local else gather(read, locations)
+    return for_each(read, locations)
 
 
 @dataclass(frozen=True)
@@ -103,7 +113,7 @@ class LocalLocation(Location):
         return self.local_path
 
     def child(self, relative: str) -> LocalLocation:
-        return LocalLocation(f"{self.local_path}/{relative}" if relative else self.local_path)
+        return LocalLocation(f"{self.local_path.removesuffix('/')}/{relative}" if relative else self.local_path)
 
     @property
     def parent(self) -> LocalLocation:
@@ -130,6 +140,10 @@ class LocalLocation(Location):
 
     def children(self) -> list[str]:
         return sorted(os.listdir(self.local_path))
+
+    def links(self) -> set[str]:
+        with os.scandir(self.local_path) as entries:
+            return {entry.name for entry in entries if entry.is_symlink()}
 
     def open(self) -> BinaryIO:
         return open(self.local_path, "rb")

@@ -10,8 +10,9 @@ from typing import Any
 from urllib.parse import unquote
 
 from sciduck_nb.errors import SourceError
-from sciduck_nb.storage import globs, secrets, settings, urls
+from sciduck_nb.storage import secrets, settings, urls
 from sciduck_nb.storage.environment import keyring_for
+from sciduck_nb.storage.globs import Search
 from sciduck_nb.storage.location import LocalLocation, Location, NotListable
 from sciduck_nb.storage.remote import RemoteLocation
 
@@ -31,15 +32,26 @@ class Access:
         absolute = os.path.join(self.directory, os.path.expanduser(path.removeprefix("file://")))
         return LocalLocation(absolute.rstrip("/") or "/")
 
-    def expand(self, pattern: str) -> list[tuple[str, Location]]:
-        """Each match as the user would write it, with its Location, sorted. An existing name is never a pattern."""
-        if urls.is_url(pattern):
-            return [(str(location), location) for location in _remote_matches(self._remote(pattern))]
+    def expand(self, pattern: str, hidden: bool = False) -> list[tuple[str, Location]]:
+        """Each match as the user would write it, with its Location, sorted. An existing name is never a pattern.
+
+        With `hidden`, wildcards also match names that start with a dot.
+        """
         location = self.locate(pattern)
-        if location.exists() or not glob.has_magic(pattern):
-            return [(pattern, location)]
-        matches = glob.glob(os.path.expanduser(pattern), root_dir=self.directory, recursive=True)
-        return [(match, self.locate(match)) for match in sorted(matches)]
+        path = location.key if isinstance(location, RemoteLocation) else pattern.removeprefix("file://")
+        if not glob.has_magic(path) or _exists(location):
+            return [(str(location) if urls.is_url(pattern) else pattern, location)]
+        try:
+            if isinstance(location, RemoteLocation):
+                root, path = location.sibling("/"), unquote(path) if location.origin.kind == "http" else path
+                matches = map(root.child, Search(root, hidden).matches(path.split("/")))
+                return [(str(match), match) for match in matches]
+            path = os.path.expanduser(path)
+            top = "/" if path.startswith("/") else ""
+            names = Search(self.locate(top), hidden).matches([part for part in path.split("/") if part])
+            return [(top + name, self.locate(top + name)) for name in names]
+        except NotListable as error:
+            raise SourceError(f"Cannot expand {location}: {error}. Name the files in a list instead.") from None
 
     def _remote(self, url: str) -> RemoteLocation:
         origin, key = urls.split(url)
@@ -50,16 +62,8 @@ class Access:
         return RemoteLocation(origin, key, keyring_for(origin, known))
 
 
-def _remote_matches(location: RemoteLocation) -> list[Location]:
-    if not glob.has_magic(location.key):
-        return [location]
+def _exists(location: Location) -> bool:
     try:
-        if location.exists():
-            return [location]
+        return location.exists()
     except PermissionError:
-        pass  # Some servers refuse a name that they do not hold. A real refusal comes again from the listing.
-    key = unquote(location.key) if location.origin.kind == "http" else location.key
-    try:
-        return globs.matches(location.sibling("/"), key.split("/"))
-    except NotListable as error:
-        raise SourceError(f"Cannot expand {location}: {error}. Name the files in a list instead.") from None
+        return False  # Some servers refuse a name that they do not hold. A real refusal comes again from the listing.

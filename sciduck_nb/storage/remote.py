@@ -89,7 +89,8 @@ class RemoteLocation(Location):
 
     def exists(self) -> bool:
         try:
-            self._seen.status = self._status()
+            status = self._status()
+            self._seen.status = self._seen.status or status
         except IsADirectoryError:
             return True
         except FileNotFoundError:
@@ -106,6 +107,9 @@ class RemoteLocation(Location):
     def entries(self) -> dict[str, bool]:
         return dict(sorted(self._ask(lambda store: store.entries(self.key)).items()))
 
+    def links(self) -> set[str]:
+        return self._ask(lambda store: store.links(self.key))
+
     def children(self) -> list[str]:
         return list(self.entries())
 
@@ -120,7 +124,7 @@ class RemoteLocation(Location):
                 status = self._status()
             except (FileNotFoundError, IsADirectoryError):
                 status = None
-            if status != seen.status:
+            if status is None or seen.status is None or status.contradicts(seen.status):
                 seen.status, seen.whole, seen.blocks = status, None, Blocks()
         seen.stamped = True
         return seen.status
@@ -142,13 +146,9 @@ class RemoteLocation(Location):
         reply = seen.whole or self._store.get(self.key, span)
         before, now = seen.status, reply.status
         if before is None:
-            seen.status = now if now.size is not None else None
-        elif _differ(before.size, now.size) or _differ(before.version, now.version):
+            seen.status = now if now.size is not None and (reply.data or not now.size) else None
+        elif now.contradicts(before):
             raise OSError(f"{self} changed while it was read. Run the query again")
         if len(reply.data) > (span.stop or 0) - span.start and len(reply.data) == now.size:
             seen.whole = reply
         return reply
-
-
-def _differ(first: Hashable, second: Hashable) -> bool:
-    return first is not None and second is not None and first != second

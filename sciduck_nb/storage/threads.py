@@ -16,6 +16,8 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 POLL_SECONDS = 0.02
+#: Many threads may be waiting, and each takes the GIL this often to see whether it should stop.
+CHECK_SECONDS = 0.1
 IDLE_SECONDS = 300
 #: How many requests one caller has in flight.
 MOST_REQUESTS = 64
@@ -42,7 +44,10 @@ def check_stopped() -> None:
 
 
 def wait_for(future: futures.Future[T]) -> T:
-    while not futures.wait([future], POLL_SECONDS).done:
+    finished = threading.Lock()
+    finished.acquire()
+    future.add_done_callback(lambda _: finished.release())
+    while not finished.acquire(timeout=CHECK_SECONDS):
         check_stopped()
     return future.result()
 

@@ -19,7 +19,7 @@ QUERIES = {
     "ome-zarr": "SELECT c, max(value) FROM '{}/cells.ome.zarr' GROUP BY c",
     "netcdf files": "SELECT year(time), max(air) FROM '{}/air_*.nc' GROUP BY ALL",
     "netcdf calendar": "SELECT time::VARCHAR, min(air) FROM '{}/model_360_day.nc' GROUP BY ALL",
-    "hdf5": "FROM h5_read('{}/runs/scan.h5', ['/counts', '/names'])",
+    "hdf5": "FROM h5_read('{}/runs/scan.h5', '/counts', '/names')",
     "hdf5 link": "SELECT sum(counts) FROM h5_read('{}/master.h5', '/linked/counts')",
     "hdf5 tree": "SELECT path, dtype, shape FROM h5_tree('{}/runs/*.h5')",
     "h5ad": "SELECT kind, avg(X) FROM read_h5ad('{}/cells.h5ad', table_name := 'X') GROUP BY kind",

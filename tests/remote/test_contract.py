@@ -1,5 +1,6 @@
 """Every scheme behaves as the same folder does on disk."""
 
+import glob
 import pickle
 import random
 
@@ -45,6 +46,23 @@ def test_folders_and_awkward_names(served, access, folder):
 
 @pytest.mark.parametrize("pattern", ["*/1.h5", "**/*.h5", "a/[12].*", "c[1].h5", "a/.*", "z*", "a/**/3.h5"])
 def test_globs(served, access, folder, pattern):
-    expected = [location.read() for _, location in Access(str(folder)).expand(pattern)]
+    expected = sorted(glob.glob(pattern, root_dir=folder, recursive=True)) if pattern not in NAMES else [pattern]
+    assert [name for name, _ in Access(str(folder)).expand(pattern)] == expected
     found = access.expand(f"{served.url}/{pattern}")
-    assert sorted(access.locate(name).read() for name, _ in found) == sorted(expected)
+    assert [access.locate(name).read().decode() for name, _ in found] == expected
+
+
+def test_links_and_hidden_names_match_over_sftp_as_on_disk(con, access, sftp, tmp_path):
+    (tmp_path / "real").mkdir()
+    for name in ("real/1.h5", "real/.2.h5"):
+        (tmp_path / name).touch()
+    for name, target in {"linked": "real", "real/loop": "..", "real/broken.h5": "absent"}.items():
+        (tmp_path / name).symlink_to(target)
+    con.sql(f"CREATE SECRET ({sftp.secret})")
+    for root in (f"{tmp_path}/", f"sftp://127.0.0.1{tmp_path}/"):
+        for pattern, hidden, expected in [
+            ("**/*.h5", False, ["real/1.h5"]),
+            ("**/*.h5", True, ["real/.2.h5", "real/1.h5"]),
+            ("*/*.h5", False, ["linked/1.h5", "real/1.h5"]),
+        ]:
+            assert [name.removeprefix(root) for name, _ in access.expand(root + pattern, hidden)] == expected

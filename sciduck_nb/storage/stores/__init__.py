@@ -42,6 +42,11 @@ class Status:
     #: An entity tag, or failing that a time of modification.
     version: Hashable
 
+    def contradicts(self, other: Status) -> bool:
+        """A server may leave either out of some replies."""
+        pairs = (self.size, other.size), (self.version, other.version)
+        return any(ours is not None and theirs is not None and ours != theirs for ours, theirs in pairs)
+
 
 @dataclass(frozen=True)
 class Reply:
@@ -80,6 +85,9 @@ class Store(ABC):
     @abstractmethod
     def entries(self, key: str) -> dict[str, bool]:
         """Each name directly inside a folder, and whether it is a folder."""
+
+    def links(self, key: str) -> set[str]:
+        return set()
 
     def missing(self, key: str) -> FileNotFoundError:
         return FileNotFoundError(errno.ENOENT, "No such object", self.origin.url(key))

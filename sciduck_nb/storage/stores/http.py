@@ -40,7 +40,7 @@ class HttpStore(Store):
         if not reply.data or reached >= stop:
             return reply
         rest = self.get(key, slice(reached, stop))
-        if rest.status != reply.status:
+        if rest.status.contradicts(reply.status):
             raise OSError(f"{self.origin.url(key)} changed while it was read")
         return Reply(b"".join([reply.data, rest.data[reached - rest.start :]]), reply.start, reply.status)
 
@@ -141,7 +141,7 @@ class HttpStore(Store):
     def _whole(self, key: str, response: Response) -> Reply:
         # Some servers label a .gz file as encoded; its reader expects it as stored.
         data = response.read(decode_content=not key.endswith("gz"))
-        return Reply(data, 0, Status(len(data), _status(response).version))
+        return Reply(data, 0, _status(response))
 
     def _part(self, key: str, span: slice, response: Response) -> Reply:
         status = _status(response)
@@ -171,6 +171,8 @@ class HttpStore(Store):
 
 def _status(response: Response) -> Status:
     headers = response.headers
+    if headers.get("Content-Encoding", "identity") != "identity" and response.status == 200:
+        return Status(None, None)
     if response.status == 200:
         size = headers.get("Content-Length", "")
     else:

@@ -62,14 +62,16 @@ class SftpStore(Store):
         def entries(client: paramiko.SFTPClient) -> dict[str, bool]:
             found = {}
             for item in client.listdir_attr(f"/{key}"):
-                mode = item.st_mode or 0
-                if stat.S_ISLNK(mode):
-                    with suppress(FileNotFoundError, PermissionError):
-                        mode = client.stat(f"/{key}/{item.filename}").st_mode or 0
-                found[item.filename] = stat.S_ISDIR(mode)
+                with suppress(FileNotFoundError):  # A broken link.
+                    target = client.stat(f"/{key}/{item.filename}") if stat.S_ISLNK(item.st_mode or 0) else item
+                    found[item.filename] = stat.S_ISDIR(target.st_mode or 0)
             return found
 
         return self._call(key, entries)
+
+    def links(self, key: str) -> set[str]:
+        items = self._call(key, lambda client: client.listdir_attr(f"/{key}"))
+        return {item.filename for item in items if stat.S_ISLNK(item.st_mode or 0)}
 
     def _status(self, key: str, attributes: paramiko.SFTPAttributes) -> Status:
         if stat.S_ISDIR(attributes.st_mode or 0):
