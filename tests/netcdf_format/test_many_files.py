@@ -55,7 +55,7 @@ def test_lists_registration_and_urls(con):
 
 
 def test_a_new_file_is_noticed(read):
-    assert read([climate()], "SELECT count(DISTINCT time) FROM f").fetchall() == [(6,)]
+    assert read([climate()], "SELECT count(DISTINCT time), max(filename[-4:]) FROM f").fetchall() == [(6, "0.nc")]
     assert read([climate(), climate("2001")], "SELECT count(DISTINCT time) FROM f").fetchall() == [(12,)]
 
 

@@ -16,9 +16,9 @@ from sciduck_nb.formats.calendars import dates
 from sciduck_nb.formats.calendars.codecs import Dates
 from sciduck_nb.formats.cf.arrays import Derived, whole
 from sciduck_nb.formats.cf.model import Options, Role, Variable
-from sciduck_nb.formats.netcdf.model import Group
+from sciduck_nb.formats.netcdf.model import Group, file_names
 from sciduck_nb.storage import gather
-from sciduck_nb.tables import Field, Lookup, MemoryArray, Region, Shared
+from sciduck_nb.tables import Field, Region, Shared
 
 
 @dataclass
@@ -37,9 +37,7 @@ class Arrangement:
     def file_names(self) -> Field:
         places = self.places[:1] + [place for place in self.places[1:] if place[0]]
         numbers = np.searchsorted([start for start, _ in places], np.arange(self.size), "right") - 1
-        names = Lookup(pa.array([group.label for _, group in places]))
-        column: dict[str, Any] = {"name": "filename", "type": pa.string(), "role": "coordinate"}
-        return Field(**column, dims=(str(self.dim),), array=MemoryArray(numbers), codec=names)
+        return file_names([group.locations[0] for _, group in places], (str(self.dim),), numbers)
 
 
 def field_of(variable: Variable, role: Role, options: Options) -> Field:

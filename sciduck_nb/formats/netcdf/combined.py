@@ -15,7 +15,7 @@ from sciduck_nb.formats.cf.model import Options, Role, names_in
 from sciduck_nb.formats.netcdf.arranging import Arrangement, Arranger, check_alike, each, equal, field_of
 from sciduck_nb.formats.netcdf.model import Group, Variable
 from sciduck_nb.formats.stitched import Stitched, read_box, slab_edges
-from sciduck_nb.tables import ChunkedArray, Field, Region, Shared, arrow_type, fold_case
+from sciduck_nb.tables import ChunkedArray, Field, Region, Shared, arrow_type
 
 #: Each file's first position along the shared dimension, and its variable.
 Parts = list[tuple[int, Variable]]
@@ -128,10 +128,9 @@ class Combined(Variable):
         return placed or [(0, fields[0].array)]
 
     def extra_fields(self, dims: Sequence[str]) -> list[Field]:
-        """The hidden column that tells which file a row is from."""
         arrangement, axes = self.arrangement, dict(zip(self.dims, dims, strict=True))
-        if arrangement.dim is None or not arrangement.is_chain or "filename" in map(fold_case, self.group.variables):
-            return []
+        if arrangement.dim is None or not arrangement.is_chain or self.group.has_filename:
+            return super().extra_fields(dims)
         return [replace(arrangement.file_names, dims=(axes[arrangement.dim],))] if arrangement.dim in axes else []
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import pyarrow as pa
 from sciduck_nb.formats.cf import model
 from sciduck_nb.formats.stitched import read_box
 from sciduck_nb.storage import Location, gather
-from sciduck_nb.tables import ChunkedArray, Region, Shared
+from sciduck_nb.tables import ChunkedArray, Field, Lookup, MemoryArray, Region, Shared, fold_case
 
 #: What the library leaves in cells that were never written. Those of narrower types are too likely to be data.
 _DEFAULT_FILLS = {"f4": 9.969209968386869e36, "f8": 9.969209968386869e36, "i4": -(2**31) + 1, "i8": -(2**63) + 2}
@@ -45,6 +46,10 @@ class Group(model.Group):
     def groups(self) -> dict[str, Group]:
         return self._groups
 
+    @cached_property
+    def has_filename(self) -> bool:
+        return "filename" in map(fold_case, self.variables)
+
     def stamp(self, variables: Sequence[model.Variable]) -> Callable[[], Hashable]:
         return lambda: stamps(self.locations)
 
@@ -63,6 +68,12 @@ class Group(model.Group):
         self._variables, self._groups = dict(sorted(self._variables.items())), dict(sorted(self._groups.items()))
         for group in self._groups.values():
             group.sort()
+
+
+def file_names(locations: Sequence[Location], dims: tuple[str, ...], numbers: np.ndarray) -> Field:
+    """The column that tells which file a row is from."""
+    names, array = Lookup(pa.array(map(str, locations))), MemoryArray(numbers)
+    return Field(name="filename", type=pa.string(), role="coordinate", dims=dims, array=array, codec=names)
 
 
 def stamps(locations: Sequence[Location]) -> tuple[Hashable, ...]:
@@ -90,6 +101,11 @@ class Variable(model.Variable):
     def stored(self) -> ChunkedArray:
         # Coordinates stay in memory as long as their array does, and a description outlives its query.
         return copy.copy(self.array)
+
+    def extra_fields(self, dims: Sequence[str]) -> list[Field]:
+        if len(self.group.locations) > 1 or self.group.has_filename:
+            return []
+        return [file_names([self.group.locations[0]], (), np.zeros((), np.int64))]
 
     def storage(self, options: model.Options) -> dict[str, Any]:
         masks = options.mask_fill_value is not False
