@@ -16,7 +16,7 @@ from sciduck_nb.plan.view import source_columns
 from sciduck_nb.scan.streams import POSITION
 from sciduck_nb.sql import tree
 from sciduck_nb.sql.tree import Binding, Node
-from sciduck_nb.tables import Native, Path, Where, fold_case
+from sciduck_nb.tables import ArrowRecords, Native, Path, Where, fold_case
 
 
 class FrameWhere(Where):
@@ -98,4 +98,24 @@ class FrameWhere(Where):
 
 
 def narrow(frame: Frame) -> None:
-    frame.scan.table = frame.table.narrow(FrameWhere(frame))
+    if not _count_from_metadata(frame):
+        frame.scan.table = frame.table.narrow(FrameWhere(frame))
+
+
+def _count_from_metadata(frame: Frame) -> bool:
+    """Turn a bare `count(*)` into a count of no rows plus the known number."""
+    node, table = frame.node, frame.table
+    if not table.is_counted or len(frame.leaves) > 1 or frame.conditions or not frame.is_preserved:
+        return False
+    clauses = [node[clause] for clause in ("group_expressions", "having", "qualify")]
+    counts = all(item.get("function_name") == "count_star" and not item.get("filter") for item in node["select_list"])
+    if not counts or any(clauses) or tree.modifier(node, "ORDER"):
+        return False
+    for item in node["select_list"]:
+        item["alias"] = item["alias"] or tree.expression_sql(item)
+        tree.overwrite(item, tree.expression(f"count(*) + {table.row_count}"))
+    frame.scan.table = ArrowRecords(
+        table.label, pa.table({c.name: pa.nulls(0, c.type) for c in table.columns}), table.columns
+    )
+    frame.scan.verdict = "counted from metadata"
+    return True

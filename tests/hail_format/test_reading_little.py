@@ -243,6 +243,19 @@ def test_counts_and_row_fields_need_few_files(con, tmp_path):
     assert con.sql("SELECT (SELECT count(*) FROM m.rows), (SELECT count(*) FROM m.cols)").fetchall() == [(120, 11)]
 
 
+@pytest.mark.parametrize(
+    "tail", ["", "GROUP BY ALL", "HAVING count(*) > 5", "USING SAMPLE 7 ROWS", ", range(2)", "LIMIT 0"]
+)
+def test_counts(compare, tail):
+    compare(VARIANTS, f"SELECT count(*), count() AS n FROM t {tail}")
+
+
+def test_a_count_keeps_its_name_and_type(con):
+    result = con.sql("SELECT count(*) FROM t", tables={"t": VARIANTS})
+    assert result.to_arrow().equals(con.sql("SELECT count(*) FROM range(900)").to_arrow())
+    assert "counted from metadata" in result.explain()
+
+
 def test_a_store_copied_without_its_index(compare, tmp_path, monkeypatch):
     monkeypatch.setattr(table, "TASK_BYTES", 1000)
     store = shutil.copytree(VARIANTS, tmp_path / "v.ht", ignore=shutil.ignore_patterns("index"))

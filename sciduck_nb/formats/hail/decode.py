@@ -42,7 +42,7 @@ def decode(program: Program, stream: Stream, most_rows: int, tag: int = 1) -> De
     rows = min(most_rows, SAMPLE_ROWS) if known is None else most_rows
     while True:
         rows, code, memory = _prepare(program, appetite, rows)
-        status, done, size, detail = k.run(code, stream.data.ctypes.data, len(stream.data), rows, tag)
+        status, done, size, detail = k.run(code.ctypes.data, stream.data.ctypes.data, len(stream.data), rows, tag)
         if status == k.BAD_LENGTH:
             raise Damage(f"a value has the impossible length {detail}")
         if status == k.BAD_VARINT:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -84,11 +85,15 @@ class KeyLine:
             points = self._line(values, last)
             return np.minimum(points, np.array(last, object)) if self.kind == "String" else points
         contigs, positions = values.flatten()
-        encoded, ranks = contigs.dictionary_encode(), _ranks(self.contigs)
-        if unknown := [name for name in encoded.dictionary.to_pylist() if name not in ranks]:
-            raise Damage(f"the contig {unknown[0][:80]!r} is not in the genome")
-        starts = pa.array([ranks[name] << 32 for name in encoded.dictionary.to_pylist()], pa.int64())
-        return self._line(pc.add(starts.take(encoded.indices), positions), last)
+        # Keys are sorted, so most nodes lie within one contig.
+        runs = [(contigs[0], 0)] if len(contigs) and contigs[0] == contigs[-1] else _runs(contigs)
+        points = self._line(positions, last).copy()
+        for (contig, start), (_, stop) in itertools.pairwise([*runs, (None, len(points))]):
+            if contig.is_valid:
+                if (rank := _ranks(self.contigs).get(contig.as_py())) is None:
+                    raise Damage(f"the contig {contig.as_py()[:80]!r} is not in the genome")
+                points[start:stop] += rank << 32
+        return points
 
     def bounds(self, bounds: Any) -> tuple[np.ndarray, np.ndarray]:
         """Each partition's first and last point. An end that is open or exclusive only makes these loose."""
@@ -139,6 +144,12 @@ class KeyLine:
             self._line(c, end).clip(*_POSITIONS)[box] for c, end in zip(columns[2:], _POSITIONS, strict=True)
         )
         return Ranges.merging(starts + lows, starts + highs)
+
+
+def _runs(values: pa.Array) -> list[tuple[Any, int]]:
+    """Each run of equal values, with where it starts."""
+    encoded = pc.run_end_encode(values)
+    return list(zip(encoded.values, [0, *encoded.run_ends.to_pylist()], strict=False))
 
 
 @functools.lru_cache(maxsize=8)

@@ -1,4 +1,4 @@
-"""Unaligned loads and stores by address, for kernels that check their own bounds."""
+"""Unaligned loads and stores by address, and bit counts, for kernels that check their own bounds."""
 
 from typing import Any
 
@@ -47,3 +47,14 @@ def _copy(typing: Any, target: Any, source: Any, size: Any) -> Any:
 
 
 copy: Any = intrinsic(_copy)
+
+
+def _bit_counter(count: Any) -> Any:
+    def counter(typing: Any, value: Any) -> Any:
+        return types.int64(types.int64), lambda context, builder, signature, args: count(builder, args[0])
+
+    return intrinsic(counter)
+
+
+count_ones = _bit_counter(lambda builder, value: builder.ctpop(value))
+trailing_zeros = _bit_counter(lambda builder, value: builder.cttz(value, cgutils.false_bit))

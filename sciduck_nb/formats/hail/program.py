@@ -67,10 +67,11 @@ class _Compiler:
         outputs = [] if type.required else [(k.VALID, pool, 1)]
         children: tuple[Step | None, ...] = ()
         if type.kind in WIDTHS:
-            self.emit(k.VARIABLE if type.varint else k.FIXED, {k.WIDTH: WIDTHS[type.kind], k.VARINT: type.varint})
+            read, skip = (k.VARIABLE, k.SKIP_VARINT) if type.varint else (k.FIXED, k.SKIP_BYTES)
+            self.emit(read if wanted else skip, {k.WIDTH: WIDTHS[type.kind], k.VARINT: type.varint})
             outputs.append((k.OUT, pool, WIDTHS[type.kind]))
         elif type.kind == "String":
-            self.emit(k.STRING, {k.WIDTH: 1, k.VARINT: type.varint})
+            self.emit(k.SKIP_STRING if type.varint and not wanted else k.STRING, {k.WIDTH: 1, k.VARINT: type.varint})
             outputs += [(k.OUT, pool, 4), (k.EXTRA, pc, 1)]
         elif type.kind == "Struct":
             children = self._fields(type, wanted, pool)
@@ -87,7 +88,8 @@ class _Compiler:
                 outputs.append((k.EXTRA, pool, 8 * type.axes))
             elif self.code[pc][k.OPTIONAL] == k.COMPACT:
                 outputs.append((k.EXTRA, pc, 4))
-        self.code[pc][k.NEXT] = len(self.code)
+        if type.kind != "Struct" or not type.required:
+            self.code[pc][k.NEXT] = len(self.code)
         if not wanted:
             return None
         self.outputs += [(pc, *output) for output in outputs]
@@ -95,7 +97,9 @@ class _Compiler:
 
     def _fields(self, type: Type, wanted: Wanted, pool: int) -> tuple[Step | None, ...]:
         optional = sum(not child.required for child in type.children)
-        owner, bit, steps = self.emit(k.STRUCT, {k.WIDTH: (optional + 7) // 8}), 0, []
+        # A struct with no missing bit, of its own or for its fields, is just its fields.
+        is_flat = type.required and not optional
+        owner, bit, steps = None if is_flat else self.emit(k.STRUCT, {k.WIDTH: (optional + 7) // 8}), 0, []
         below: dict[str, set[Path]] = {}
         for path in wanted - EVERYTHING:
             below.setdefault(path[0], set()).add(path[1:])
@@ -104,14 +108,13 @@ class _Compiler:
         for name, child in zip(type.names, type.children, strict=True):
             pc = len(self.code)
             steps.append(self.value(child, EVERYTHING & wanted or frozenset(below.get(fold_case(name), ())), pool))
-            first = self.code[pc]
-            is_skip = child.required and steps[-1] is None and first[k.OP] in (k.FIXED, k.STRUCT)
-            if not child.required:
-                first[k.OWNER], first[k.BIT], bit = owner, bit, bit + 1
-            if is_skip and len(self.code) == pc + 1 and skip is not None:
+            if not child.required and owner is not None:
+                self.code[pc][k.OWNER], self.code[pc][k.BIT], bit = owner, bit, bit + 1
+            is_skip = child.required and len(self.code) == pc + 1 and self.code[pc][k.OP] == k.SKIP_BYTES
+            if is_skip and skip is not None:
                 self.code[skip][k.WIDTH] += self.code.pop()[k.WIDTH]
             else:
-                skip = pc if is_skip and len(self.code) == pc + 1 else None
+                skip = pc if is_skip else None
         return tuple(steps)
 
     def _list(self, type: Type, wanted: Wanted) -> Step | None:
@@ -126,6 +129,9 @@ class _Compiler:
             k.AXES: type.axes if type.kind == "NDArray" else -1,
             k.LOOP: self.columns,
         }
+        if not wanted and element.kind == "String" and element.required and element.varint:
+            self.emit(k.SKIP_STRINGS, settings)
+            return None
         pc = self.emit(k.NUMBERS if element.kind in WIDTHS else k.LIST, settings)
         step = self.value(element, wanted, pc)
         if element.kind not in WIDTHS:
