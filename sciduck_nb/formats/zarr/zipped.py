@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import BinaryIO, NamedTuple
 
+from sciduck_nb.errors import SourceError
 from sciduck_nb.formats.zarr.compression import MOST_CHUNK_BYTES
 from sciduck_nb.storage import Location
 
@@ -52,7 +53,12 @@ class _Archive:
 
 def open_zip(file: Location) -> ZipLocation:
     """The store in a zip: its top level, or the one folder that was zipped."""
-    root = ZipLocation(_Archive(file), "")
+    try:
+        root = ZipLocation(_Archive(file), "")
+    except zipfile.BadZipFile:
+        raise SourceError(
+            f"{file} is not a zip file, or is cut short. A Zarr store is a folder or a zip of one."
+        ) from None
     while len(names := [name for name in root.children() if name not in ("__MACOSX", ".DS_Store")]) == 1:
         if names[0] in _ROOT_DOCUMENTS or root.child(names[0]).path not in root.archive.folders:
             break
