@@ -3,179 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sciduck_nb.plan.fold import aggregate_calls
-from sciduck_nb.plan.frame import OTHER, Condition, Frame, Leaf
+from sciduck_nb.plan.frame import Condition, Frame
 from sciduck_nb.plan.select import can_probe, coordinates_ref, position_columns
-from sciduck_nb.plan.view import source_columns
+from sciduck_nb.plan.small_sides import LOOK, ROW, by_dims, long_position, optional_sides, small_sides
 from sciduck_nb.scan.selection import Cells
 from sciduck_nb.sql import tree
-from sciduck_nb.sql.render import within
-from sciduck_nb.sql.tree import Binding, Node, Ref
-from sciduck_nb.tables import Grid, Native, fold_case
-from sciduck_nb.tables.grid import LONGEST_COORDINATE
+from sciduck_nb.sql.tree import Binding, Node
 
-MOST_ROWS = 2_000_000
 MOST_MATCHES = 4_000_000
 #: Below this, an in-memory grid is joined faster than it is pruned.
 FEWEST_CELLS = 200_000
-ROW = "sciduck_match"
-#: Equal for keys whose rows the rest of the query cannot tell apart.
-LOOK = "sciduck_look"
-
-
-def small_sides(frame: Frame) -> Iterator[tuple[Binding, list[Condition]]]:
-    """Each small table joined to the source: its distinct keys, numbered, and the conditions that tie the two."""
-    for other in frame.leaves:
-        name = f"{OTHER}{other.number}"
-        usable = [
-            condition
-            for condition in frame.conditions
-            if condition.lowered and condition.required and condition.others == {name}
-            if other.number not in condition.padded
-        ]
-        ties = [condition for condition in usable if source_columns(condition.lowered)]
-        if isinstance(frame.table, Grid):
-            ties = [condition for condition in ties if frame.label_dims(condition.lowered)]
-        filters = [condition for condition in usable if not source_columns(condition.lowered)]
-        if ties and (keys := _keys(frame, other, ties, filters)) is not None:
-            yield keys, ties
-
-
-def _optional_sides(frame: Frame) -> Iterator[tuple[Binding, list[Condition]]]:
-    """The same for each table that a LEFT JOIN adds to an aggregated source. It rules out nothing, but can fold."""
-    if not frame.is_preserved or not aggregate_calls(frame):
-        return
-    for other in frame.leaves:
-        join, name = other.holder, f"{OTHER}{other.number}"
-        if other.slot != "right" or (join["join_type"], join["ref_type"]) != ("LEFT", "REGULAR") or join.get("sample"):
-            continue
-        own = [c for c in frame.conditions if c.lowered and c.others == {name} and other.number not in c.padded]
-        ties = [condition for condition in own if frame.label_dims(condition.lowered)]
-        filters = [condition for condition in own if not source_columns(condition.lowered)]
-        if ties and frame.leaf.number < other.number and (keys := _keys(frame, other, ties, filters)) is not None:
-            yield keys, ties
-
-
-def _keys(frame: Frame, other: Leaf, ties: list[Condition], filters: list[Condition]) -> Binding | None:
-    name, context = f"{OTHER}{other.number}", frame.context
-    used, readable = _columns_of(name, [condition.lowered for condition in ties]), None
-    if other.view and isinstance(other.view.binding.table, Grid) and isinstance(other.ref, Binding):
-        # Another grid is probed by its coordinates only, or its chunks would be read twice.
-        grid, selection = other.ref.table, other.ref.scan.selection
-        readable = {key for key, field in grid.by_name.items() if field.is_label}
-        most = LONGEST_COORDINATE if len(grid.dims) == 1 else MOST_ROWS
-        if selection is None or selection.count > most or not used <= readable or other.ref.column_aliases:
-            return None
-        ref: Any = tree.clone(other.ref)
-        ref.scan.selection = replace(selection, comparisons=())
-        filters = [condition for condition in filters if _columns_of(name, [condition.lowered]) <= readable]
-        if selection.comparisons or selection.cells or selection.top:
-            readable = set()
-
-    elif (ref := _cheap_to_read(frame, other)) is None:
-        return None
-    columns = [tree.column(name, column) for column in sorted(used)]
-    rows = tree.select(
-        columns, tree.subquery(tree.star(ref), name), tree.all_of([c.lowered for c in filters if c.lowered])
-    )
-    seen = _seen_columns(frame, other, ties, filters)
-    if seen is None or (readable is not None and not (readable and seen <= readable)):
-        distinct = f"SELECT *, row_number() OVER () AS {LOOK} FROM (SELECT DISTINCT * FROM source)"
-    else:
-        values = tree.call("row", tree.expression("0"), *(tree.column(name, column) for column in sorted(seen)))
-        rows["select_list"] = [*columns, tree.named(tree.expression("dense_rank() OVER (ORDER BY x)", x=values), LOOK)]
-        look = f"CAST(sum(hash({LOOK})) % {2**62} AS BIGINT)"
-        distinct = f"SELECT * EXCLUDE ({LOOK}), {look} AS {LOOK} FROM source GROUP BY ALL"
-    keys = f"SELECT row_number() OVER () AS {ROW}, * FROM ({distinct})"
-    kept = context.attempt(context.prober.keep, tree.query(keys, source=tree.subquery(rows, name)))
-    return kept and kept.ref(name)
-
-
-def _seen_columns(frame: Frame, other: Leaf, ties: list[Condition], filters: list[Condition]) -> set[str] | None:
-    """The other table's columns that an aggregate query uses apart from these conditions, if that can be told."""
-    node = frame.node
-    if not isinstance(frame.table, Grid) or not aggregate_calls(frame):
-        return None
-    groups = _by_dims(frame, ties)
-    if (
-        len(groups) > 1
-        or len(groups[0][0]) > 1
-        or any(join["ref_type"] not in ("REGULAR", "CROSS") for join in frame.joins)
-    ):
-        return None
-    if any(leaf.view is None and leaf.types is None for leaf in frame.leaves):
-        return None
-    settled = {id(c.original) for c in frame.conditions if c.applied or c in ties or c in filters}
-    conditions = [c.original for c in frame.conditions if c.original is not None and id(c.original) not in settled]
-    clauses = [value for key, value in node.items() if key not in ("cte_map", "from_table", "where_clause")]
-    names: set[str] = set()
-    for part in tree.walk([clauses, conditions]):
-        reference = list(map(fold_case, part.get("column_names", ())))
-        if reference == [fold_case(tree.alias_of(other.ref))] and not other.has(reference[0]):
-            return None
-        names.update(reference, (fold_case(part.get(key) or "") for key in ("schema", "catalog")))
-    # A USING column is settled only if it ties these two tables and no third.
-    tied = _columns_of(f"{OTHER}{other.number}", [c.lowered for c in ties if c.original is None])
-    for name in (fold_case(name) for join in frame.joins for name in join.get("using_columns", ())):
-        if name not in tied or sum(leaf.has(name) for leaf in frame.leaves) > 2:
-            names.add(name)
-    return set(filter(other.has, names))
-
-
-def _columns_of(name: str, lowered: list[Any]) -> set[str]:
-    references = (part["column_names"] for part in tree.parts(lowered) if "column_names" in part)
-    return {fold_case(names[1]) for names in references if names[0] == name}
-
-
-def _cheap_to_read(frame: Frame, other: Leaf) -> Ref | None:
-    """The other table if it is small. One that takes work to compute is computed once, and stays in its place."""
-    ref, context = other.ref, frame.context
-    if isinstance(ref, Binding):
-        repeatable = not ref.sample and not ref.table.runs_once
-        return ref if repeatable and ref.table.row_count <= MOST_ROWS else None
-    whole = within(tree.star(ref), context.ctes)
-    if other.types is None or other.probed.get("large") or context.definitions.is_volatile(whole):
-        return None
-    if _is_large(whole) or (ref["type"] == "BASE_TABLE" and _is_volatile_view(frame, ref)):
-        return None
-    limited = f"FROM source LIMIT {MOST_ROWS + 1}"
-    if ref["type"] == "BASE_TABLE" and not tree.bindings(whole):
-        rows = context.attempt(context.prober.rows, tree.query(f"SELECT count(*) FROM ({limited})", source=ref))
-        return ref if rows and rows[0][0] <= MOST_ROWS else None
-    kept = context.attempt(context.prober.keep, tree.query(limited, source=ref))
-    if kept is None or kept.row_count > MOST_ROWS:
-        other.probed["large"] = True
-        return None
-    other.holder[other.slot], other.view = kept.ref(tree.alias_of(ref) or f"unnamed_{other.number}"), None
-    return other.ref
-
-
-def _is_volatile_view(frame: Frame, ref: Node) -> bool:
-    definitions = frame.context.definitions
-    path = [part for part in (ref.get("catalog_name"), ref.get("schema_name"), ref["table_name"]) if part]
-    found = definitions.view(path) if definitions.engine.kind_of(path) == "view" else None
-    return found is not None and any(map(definitions.is_volatile_sql, found[1]))
-
-
-def _is_large(node: Node) -> bool:
-    """Whether a query keeps all of a large source, or all the groups of one. Such a table rules out little."""
-    narrows = any(
-        part.get("type") == "LIMIT_MODIFIER" or part.get("having") or part.get("qualify") or part.get("where_clause")
-        for part in tree.walk(node)
-    )
-    for binding in tree.bindings(node):
-        selection = binding.scan.selection
-        rows = selection.count if selection else binding.table.row_count
-        filtered = narrows or (selection and selection.comparisons)
-        if binding.table.runs_once or (rows > MOST_ROWS and not filtered and not isinstance(binding.table, Native)):
-            return True
-    return False
 
 
 def prune_by_joins(frame: Frame) -> None:
@@ -185,29 +26,20 @@ def prune_by_joins(frame: Frame) -> None:
     if not stored and selection.count < FEWEST_CELLS:
         return
     for keys, ties in small_sides(frame):
-        matches = [found for group in _by_dims(frame, ties) if (found := _match(frame, keys, *group)) is not None]
+        matches = [found for group in by_dims(frame, ties) if (found := _match(frame, keys, *group)) is not None]
         for cells in _cells(matches):
             frame.scan.selection = selection = selection.among(cells)
-    for keys, ties in _optional_sides(frame):
-        for dims, conditions in _by_dims(frame, ties):
+    for keys, ties in optional_sides(frame):
+        for dims, conditions in by_dims(frame, ties):
             if len(dims) == 1:
                 _match(frame, keys, dims, conditions)
-
-
-def _by_dims(frame: Frame, ties: list[Condition]) -> list[tuple[tuple[str, ...], list[Condition]]]:
-    groups: list[tuple[set[str], list[Condition]]] = []
-    for condition in ties:
-        dims, members = set(frame.label_dims(condition.lowered) or ()), [condition]
-        for group in [group for group in groups if group[0] & dims]:
-            groups.remove(group)
-            dims, members = dims | group[0], members + group[1]
-        groups.append((dims, members))
-    return [(tuple(dim for dim in frame.table.dims if dim in dims), members) for dims, members in groups]
 
 
 def _match(frame: Frame, keys: Binding, dims: tuple[str, ...], conditions: list[Condition]) -> pd.DataFrame | None:
     """Each pair of a key's number and positions that meet the conditions."""
     selection, lowered = frame.scan.selection, [c.lowered for c in conditions if c.lowered]
+    if found := long_position(frame, lowered[0]):
+        return _match_positions(frame, keys, *found)
     if selection is None or not can_probe(frame, dims, lowered, selection):
         return None
     source = coordinates_ref(frame, selection, dims, lowered)
@@ -215,10 +47,10 @@ def _match(frame: Frame, keys: Binding, dims: tuple[str, ...], conditions: list[
     sql = f"SELECT 1 FROM source JOIN other ON condition LIMIT {most + 1}"
     probe = tree.query(sql, source=source, other=keys, condition=tree.all_of(lowered))
     probe["select_list"] = [*position_columns(dims), tree.column(ROW), tree.column(LOOK)]
-    found = frame.context.attempt(frame.context.prober.arrow, probe)
-    if found is None or len(found) > most:
+    rows = frame.context.attempt(frame.context.prober.arrow, probe)
+    if rows is None or len(rows) > most:
         return None
-    *columns, looks = (column.to_numpy() for column in found.columns)
+    *columns, looks = (column.to_numpy() for column in rows.columns)
     pairs = pd.DataFrame(dict(zip([*dims, ROW], columns, strict=True)))
     if len(dims) == 1:
         # A sum of 64-bit hashes stands for the rows that each position matches.
@@ -229,16 +61,34 @@ def _match(frame: Frame, keys: Binding, dims: tuple[str, ...], conditions: list[
     return pairs
 
 
+def _match_positions(frame: Frame, keys: Binding, dim: str, theirs: Node) -> pd.DataFrame | None:
+    """The keys themselves are the positions."""
+    sql = f"SELECT TRY_CAST(key AS BIGINT) AS place, {ROW} FROM other WHERE place >= 0 AND place < size"
+    probe = tree.query(sql, key=theirs, other=keys, size=tree.parameter(frame.table.sizes[dim]))
+    rows = frame.context.attempt(frame.context.prober.arrow, probe)
+    return None if rows is None else rows.rename_columns([dim, ROW]).to_pandas()
+
+
 def _cells(matches: list[pd.DataFrame]) -> Iterator[Cells]:
     """Points across as many of the dimensions as stay few enough, and the rest on their own."""
     joined = None
     for pairs in sorted(matches, key=len):
         if joined is None:
             joined = pairs
-        elif joined[ROW].value_counts().mul(pairs[ROW].value_counts()).sum() <= MOST_MATCHES:
+            continue
+        rows, own = joined[ROW].to_numpy(), pairs[ROW].to_numpy()
+        counts = np.bincount(own, minlength=rows.max(initial=0) + 1)
+        if counts[rows].sum() > MOST_MATCHES:
+            yield _points(pairs)
+        elif counts.max() > 1:
             joined = joined.merge(pairs, on=ROW)
         else:
-            yield _points(pairs)
+            # One match for each key, as points have, needs no hashing.
+            places = np.zeros(len(counts), np.int64)
+            places[own] = np.arange(len(own))
+            joined = joined[counts[rows] > 0]
+            taken = places[joined[ROW].to_numpy()]
+            joined = joined.assign(**{dim: pairs[dim].to_numpy()[taken] for dim in pairs.columns if dim != ROW})
     if joined is not None:
         yield _points(joined)
 

@@ -92,7 +92,8 @@ def _read_part(
         return values
     indexes = [as_index(positions, part.start) for positions, part in zip(wanted, region, strict=True)]
     values = values[tuple(index if isinstance(index, slice) else slice(None) for index in indexes)]
-    for axis, index in enumerate(indexes):
+    # The most selective axis goes first, since each step copies.
+    for axis, index in sorted(enumerate(indexes), key=lambda pair: len(wanted[pair[0]]) / shape[pair[0]]):
         if not isinstance(index, slice):
             values = values[(slice(None),) * axis + (index,)]
     return values

@@ -43,7 +43,7 @@ def encoded(name: str, column: pa.Array) -> tuple[pa.Array, dict[str, str]]:
         units = f"{_TIME_UNITS[type.unit]} since 1970-01-01"
         return column.cast(pa.int64()), {"units": units, "calendar": "proleptic_gregorian"}
     if pa.types.is_interval(type):
-        durations = pa.array(to_xarray._values(column, Origin()), from_pandas=True)
+        durations = pa.array(to_xarray.values_of(column, Origin()), from_pandas=True)
         return durations.cast(pa.int64()), {"units": "microseconds", "dtype": "timedelta64[us]"}
     if pa.types.is_decimal(type):
         try:
@@ -102,7 +102,7 @@ class _Variable:
 
     def values(self, column: pa.Array, dtype: np.dtype, fill: Any) -> np.ndarray:
         if dtype.kind == "c":
-            return to_xarray._values(column, Origin())
+            return to_xarray.values_of(column, Origin())
         column = column.cast(pa.string() if dtype.hasobject else pa.from_numpy_dtype(dtype))
         return (column.fill_null(fill) if column.null_count else column).to_numpy(zero_copy_only=False)
 
@@ -126,7 +126,7 @@ class Gridder:
         if len(set(map(fold_case, names))) < len(names):
             raise ResultShapeError(f"Column names repeat: {listed(names)}. Give each its own with AS.")
         self.origins = {name: outputs.get(fold_case(name), Origin()) for name in names}
-        self.dims = to_xarray._dimensions(dims, self.origins)
+        self.dims = to_xarray.dimensions(dims, self.origins)
         self.row_count = 0
 
     def dataset(self, reader: pa.RecordBatchReader, folder: str) -> xr.Dataset:
@@ -136,7 +136,7 @@ class Gridder:
         variables = {name: self._variable(name, column) for name, column in empty.items()}
         labels = {dim: [empty[dim]] for dim in self.dims}
         self._spool(reader, variables, labels)
-        axes = {dim: to_xarray._axis(pa.concat_arrays(labels[dim]), self.origins[dim]) for dim in self.dims}
+        axes = {dim: to_xarray.axis_of(pa.concat_arrays(labels[dim]), self.origins[dim]) for dim in self.dims}
         sizes = {dim: len(axes[dim][0]) for dim in self.dims}
         cells = math.prod(sizes.values())
         if cells > max(to_xarray.ALWAYS_DENSE_CELLS, to_xarray.MOST_CELLS_PER_ROW * self.row_count):
@@ -147,7 +147,7 @@ class Gridder:
 
         placed: dict[str, tuple[tuple[str, ...], np.ndarray, Any, bool]] = {}
         for name in (name for name in variables if name not in self.dims):
-            own = to_xarray._coordinate_dims(self.origins[name], self.origins, self.dims)
+            own = to_xarray.coordinate_dims(self.origins[name], self.origins, self.dims)
             along = tuple(self.dims) if own is None else own
             dtype, fill = variables[name].storage(has_gaps=self.row_count < cells and len(along) != 1)
             array = self._array(str(len(placed)), math.prod(sizes[dim] for dim in along), dtype)
@@ -176,7 +176,7 @@ class Gridder:
 
     def _variable(self, name: str, empty: pa.Array) -> _Variable:
         column, decoding = encoded(name, empty)
-        attrs = json.loads(json.dumps(to_xarray._attrs(self.origins[name]), default=_jsonable))
+        attrs = json.loads(json.dumps(to_xarray.attrs_of(self.origins[name]), default=_jsonable))
         stale = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
         return _Variable(name, column.type, {**{k: v for k, v in attrs.items() if k not in stale}, **decoding})
 
@@ -193,7 +193,7 @@ class Gridder:
                 columns = dict(zip(variables, batch.columns, strict=True))
                 for name, column in columns.items():
                     if name in labels:
-                        keys = column.indices if pa.types.is_dictionary(column.type) else to_xarray._flat_key(column)
+                        keys = column.indices if pa.types.is_dictionary(column.type) else to_xarray.flat_key(column)
                         keys = pc.dictionary_encode(keys, null_encoding="encode")
                         example = np.empty(len(keys.dictionary), np.int64)
                         example[keys.indices.to_numpy()] = np.arange(len(column))

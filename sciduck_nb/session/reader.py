@@ -7,8 +7,10 @@ import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+import duckdb
 import pyarrow as pa
 
+from sciduck_nb.errors import Error
 from sciduck_nb.scan.executor import Monitor
 from sciduck_nb.session.core import Submitted
 from sciduck_nb.session.failures import translated
@@ -57,6 +59,8 @@ class OpenStream:
                     writer.write_batch(batch)
         except BaseException as error:
             failure = error
+            if isinstance(error.__context__, duckdb.InterruptException):
+                failure = Error("This stream was interrupted, along with a later statement. Read the result again.")
             self.close()
 
         def replay() -> Iterator[pa.RecordBatch]:

@@ -34,10 +34,10 @@ def to_dataset(rows: pa.Table, outputs: Outputs, dims: str | Sequence[str] | Non
     if len(set(names)) < len(names):
         raise ResultShapeError(f"Column names repeat: {listed(names)}. Give each its own with AS.")
     origins = {name: outputs.get(fold_case(name), Origin()) for name in names}
-    dims = _dimensions(dims, origins)
+    dims = dimensions(dims, origins)
     columns = {name: rows[name].combine_chunks() for name in names}
     with ThreadPoolExecutor() as pool:
-        axes = dict(zip(dims, pool.map(lambda dim: _axis(columns[dim], origins[dim]), dims), strict=True))
+        axes = dict(zip(dims, pool.map(lambda dim: axis_of(columns[dim], origins[dim]), dims), strict=True))
     shape = tuple(len(labels) for labels, _ in axes.values())
     cells = math.prod(shape)
     if cells > max(ALWAYS_DENSE_CELLS, MOST_CELLS_PER_ROW * len(rows)):
@@ -51,26 +51,26 @@ def to_dataset(rows: pa.Table, outputs: Outputs, dims: str | Sequence[str] | Non
         places += codes
     _check_unique(places, cells, dims, columns)
 
-    coords = {dim: (dim, _values(axes[dim][0], origins[dim]), _attrs(origins[dim])) for dim in dims}
+    coords = {dim: (dim, values_of(axes[dim][0], origins[dim]), attrs_of(origins[dim])) for dim in dims}
     variables = {}
     for name in (name for name in names if name not in dims):
-        values, origin = _values(columns[name], origins[name]), origins[name]
-        own = _coordinate_dims(origin, origins, dims)
+        values, origin = values_of(columns[name], origins[name]), origins[name]
+        own = coordinate_dims(origin, origins, dims)
         if own is not None:
             own_shape = tuple(len(axes[dim][0]) for dim in own)
             own_places = np.ravel_multi_index([axes[dim][1] for dim in own], own_shape) if own else places * 0
-            coords[name] = own, _placed(values, own_places, own_shape), _attrs(origin)  # type: ignore[assignment]
+            coords[name] = own, _placed(values, own_places, own_shape), attrs_of(origin)  # type: ignore[assignment]
         else:
-            variables[name] = dims, _placed(values, places, shape), _attrs(origin)
+            variables[name] = dims, _placed(values, places, shape), attrs_of(origin)
     return xr.Dataset(variables, coords)
 
 
-def _dimensions(dims: str | Sequence[str] | None, origins: dict[str, Origin]) -> list[str]:
+def dimensions(dims: str | Sequence[str] | None, origins: dict[str, Origin]) -> list[str]:
     if dims is None:
         keys = [name for name, origin in origins.items() if origin.key]
         # An auxiliary coordinate that is grouped beside its own dimension adds no axis.
         return [
-            name for name in keys if _coordinate_dims(origins[name], origins, [k for k in keys if k != name]) is None
+            name for name in keys if coordinate_dims(origins[name], origins, [k for k in keys if k != name]) is None
         ]
     by_case = {fold_case(name): name for name in origins}
     wanted = [dims] if isinstance(dims, str) else list(dims)
@@ -84,7 +84,7 @@ def _field(origin: Origin) -> Field | None:
     return origin.column if isinstance(origin.column, Field) and origin.relation == "same" else None
 
 
-def _coordinate_dims(origin: Origin, origins: dict[str, Origin], dims: Sequence[str]) -> tuple[str, ...] | None:
+def coordinate_dims(origin: Origin, origins: dict[str, Origin], dims: Sequence[str]) -> tuple[str, ...] | None:
     """The result's dimensions that an auxiliary coordinate lies along, if they are all there."""
     field = _field(origin)
     if field is None or field.role != "coordinate":
@@ -97,12 +97,12 @@ def _coordinate_dims(origin: Origin, origins: dict[str, Origin], dims: Sequence[
     return tuple(renamed[dim] for dim in field.dims) if set(field.dims) <= set(renamed) else None
 
 
-def _axis(column: pa.Array, origin: Origin) -> tuple[pa.Array, np.ndarray]:
+def axis_of(column: pa.Array, origin: Origin) -> tuple[pa.Array, np.ndarray]:
     """An axis's labels, in the source's order or else sorted, and each row's place among them."""
     ranks = None
     if pa.types.is_dictionary(column.type):
         ranks, column = column.indices, column.dictionary_decode()
-    keys = _flat_key(column)
+    keys = flat_key(column)
     encoded = pc.dictionary_encode(keys, null_encoding="encode")
     codes = encoded.indices.to_numpy()
     labels = sort_key = encoded.dictionary
@@ -116,17 +116,17 @@ def _axis(column: pa.Array, origin: Origin) -> tuple[pa.Array, np.ndarray]:
         grid = origin.table
         source = coordinates(grid, Selection.everything(grid.sizes), field.dims, [field.name]).column(0)
         if source.type == labels.type:
-            in_source = pc.index_in(encoded.dictionary, _flat_key(source.combine_chunks()))
+            in_source = pc.index_in(encoded.dictionary, flat_key(source.combine_chunks()))
             sort_key = sort_key if in_source.null_count else in_source
     parts = pa.Table.from_struct_array(sort_key) if pa.types.is_struct(sort_key.type) else pa.table({"key": sort_key})
     order = pc.sort_indices(parts, [(name, "ascending") for name in parts.column_names]).to_numpy()
     return labels.take(order), np.argsort(order).astype(np.int32).take(codes)
 
 
-def _flat_key(column: pa.Array) -> pa.Array:
+def flat_key(column: pa.Array) -> pa.Array:
     """Arrow cannot hash a struct, so its fields are joined as text."""
     if pa.types.is_struct(column.type):
-        return pc.binary_join_element_wise(*(_flat_key(part).cast(pa.string()) for part in column.flatten()), "\x1f")
+        return pc.binary_join_element_wise(*(flat_key(part).cast(pa.string()) for part in column.flatten()), "\x1f")
     if pa.types.is_nested(column.type):
         raise ResultShapeError(f"A column of type {column.type} cannot be a dimension. Pass other dims.")
     return column
@@ -150,7 +150,7 @@ def _check_unique(places: np.ndarray, cells: int, dims: list[str], columns: dict
     )
 
 
-def _values(column: pa.Array, origin: Origin) -> np.ndarray:
+def values_of(column: pa.Array, origin: Origin) -> np.ndarray:
     if dates.calendar_of(column.type):
         return dates.to_cftime(column)
     source = origin.column
@@ -200,7 +200,7 @@ def _placed(values: np.ndarray, places: np.ndarray, shape: tuple[int, ...]) -> n
     return dense.reshape(shape)
 
 
-def _attrs(origin: Origin) -> dict[str, Any]:
+def attrs_of(origin: Origin) -> dict[str, Any]:
     attrs = origin.column.attrs if origin.column else {}
     if origin.relation == "same":
         return {key: value for key, value in attrs.items() if key not in _NEVER_KEPT}

@@ -140,7 +140,12 @@ class Resolver:
             self.query(ref["query"], level)
         elif kind == "PIVOT":
             inner = tree.star(ref["source"])
-            self.query(inner, level)
+            own = {key: value for key, value in ref.items() if key != "source"}
+            named = [
+                *ref.get("groups", ()),
+                *(part["column_names"][-1] for part in tree.walk(own) if "column_names" in part),
+            ]
+            self.query(inner, level, map(fold_case, named) if ref.get("groups") else ())
             ref["source"] = inner["from_table"]
         if kind in ("PIVOT", "EXPRESSION_LIST"):
             own = {key: value for key, value in ref.items() if key != "source"}

@@ -115,3 +115,5 @@ def test_a_dimension_too_long_to_list_still_prunes(con):
     ):
         result = con.sql(f"SELECT sum(v) FROM ds WHERE {test}", tables={"ds": line})
         assert (result.fetchall(), result.stats.chunks_read) == ([(10**11 + 1,)], 1)
+    result = con.sql("SELECT sum(v) FROM ds JOIN (VALUES (7), (7), (9e10), (-1)) t(i) USING (i)", tables={"ds": line})
+    assert (result.fetchall(), result.stats.chunks_read) == ([(9 * 10**10 + 14,)], 2)

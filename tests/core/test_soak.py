@@ -56,6 +56,8 @@ def test_soak(con):
             one_query(con, tables, seed)
         except KeyboardInterrupt:
             interrupted.append(seed)
+        except sciduck_nb.Error as error:
+            assert "stream was interrupted" in str(error)
 
     def interrupt():
         while not done.wait(0.3):
