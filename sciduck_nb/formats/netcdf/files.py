@@ -38,7 +38,9 @@ def _kept(location: Location, version: Hashable) -> Group:
 def _read(location: Location) -> Group:
     with opening(str(location)):
         try:
-            start = bytes(location.read_range(0, 16))
+            # A remote file keeps the block, so h5py need not fetch it while it holds its global lock.
+            with location.open() as file:
+                start = file.read(16)
         except FileNotFoundError:
             raise SourceError(f"Cannot open {location}: there is no such file.") from None
         except IsADirectoryError:
