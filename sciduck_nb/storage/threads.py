@@ -19,6 +19,7 @@ POLL_SECONDS = 0.02
 #: Many threads may be waiting, and each takes the GIL this often to see whether it should stop.
 CHECK_SECONDS = 0.1
 IDLE_SECONDS = 300
+THREAD_NAME = "sciduck-task"
 #: How many requests one caller has in flight.
 MOST_REQUESTS = 64
 _is_stopped: contextvars.ContextVar[Callable[[], bool]] = contextvars.ContextVar("stopped", default=lambda: False)
@@ -112,7 +113,7 @@ class _Threads:
             inbox = self._idle.pop() if self._idle else None
         if inbox is None:
             inbox = queue.SimpleQueue()
-            threading.Thread(target=self._serve, args=(inbox,), name="sciduck-task", daemon=True).start()
+            threading.Thread(target=self._serve, args=(inbox,), name=THREAD_NAME, daemon=True).start()
         inbox.put(job)
 
     def _serve(self, inbox: queue.SimpleQueue[Callable[[], None]]) -> None:

@@ -41,13 +41,10 @@ def main():
             traffic.append((name, result.stats, time.process_time() - started))
     report.ratio("by path", "xarray + flox", 1)
     report.ratio("persisted", "xarray + flox, persisted", 1)
-    print(
-        "\n| Query | MB scanned | MB to the client | tasks | CPU seconds of client and scheduler |\n|---|---|---|---|---|"
-    )
+    report = Report("Traffic", ["MB scanned", "MB to the client", "tasks", "CPU seconds of client and scheduler"])
     for name, stats, cpu in traffic:
-        print(
-            f"| {name} | {stats.bytes_read / 1e6:.0f} | {stats.cluster_bytes / 1e6:.3f} | {stats.cluster_tasks} | {cpu:.3f} |"
-        )
+        figures = stats.bytes_read / 1e6, stats.cluster_bytes / 1e6, stats.cluster_tasks, cpu
+        report.add(name, dict(zip(report.columns, figures, strict=True)))
 
 
 if __name__ == "__main__":

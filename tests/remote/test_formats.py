@@ -34,7 +34,7 @@ def test_over_the_other_schemes(con, sources, scheme, tmp_path):
 
 
 def test_a_registered_source_keeps_its_storage_options(con, sources):
-    with WebServer(sources) as web:
+    with WebServer(sources, listing=True) as web:
         web.allows = lambda request: request.headers["X-Key"] == "k"
         con.register("sea", f"{web.url}/ocean.zarr", storage_options={"headers": {"X-Key": "k"}})
         got = con.sql("SELECT max(sst) FROM sea").fetchall()

@@ -1,6 +1,9 @@
 """Locations over HTTP give a file's exact bytes, or raise."""
 
+import gzip
 import pickle
+import ssl
+import subprocess
 
 import pytest
 
@@ -8,6 +11,8 @@ from sciduck_nb.errors import SourceError
 from sciduck_nb.storage import Access, NotListable, read_all
 from sciduck_nb.storage.stores import http
 from tests.remote.conftest import DATA
+from tests.remote.servers import program
+from tests.remote.web import WebServer
 
 
 @pytest.fixture
@@ -102,3 +107,39 @@ def test_redirects_are_followed_but_not_for_ever(server):
     assert Access().locate(f"{server.url}/moved").read_range(3, 9) == DATA[3:9]
     with pytest.raises(OSError, match="redirects more than"):
         Access().locate(f"{server.url}/loop").read()
+
+
+def test_a_body_that_the_server_compresses_is_decoded_within_a_limit(server, monkeypatch):
+    server.file_headers = {"Content-Encoding": "gzip"}
+    for name in ("chunk", "metadata.json.gz"):
+        (server.root / name).write_bytes(packed := gzip.compress(bytes(5000), mtime=0))
+    root = Access().locate(server.url)
+    assert (root.child("chunk").read(), root.child("metadata.json.gz").read()) == (bytes(5000), packed)
+    with pytest.raises(OSError, match="cannot be read by byte ranges"):
+        root.child("chunk").read_range(0, 10)
+    monkeypatch.setattr(http, "LARGEST_DECODED", 4000)
+    with pytest.raises(OSError, match="expands past"):
+        root.child("chunk").read()
+
+
+def test_certificates_are_verified(server, tmp_path):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    options = "req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    command = [program("openssl", "OpenSSL"), *options.split(), "-keyout", key, "-out", certificate]
+    subprocess.run(command, check=True, capture_output=True)
+    context, secure = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), WebServer(server.root)
+    context.load_cert_chain(certificate, key)
+    secure.socket = context.wrap_socket(secure.socket, server_side=True)
+    with secure:
+        url = f"{secure.url.replace('http', 'https')}/data.bin"
+        with pytest.raises(OSError, match="CERTIFICATE_VERIFY_FAILED"):
+            Access().locate(url).read()
+        assert Access(storage_options={"ca_cert_file": certificate}).locate(url).read() == DATA
+
+
+def test_a_proxy_is_used_with_its_own_login(server):
+    with WebServer(server.root) as proxy:
+        options = {"http_proxy": proxy.url, "http_proxy_username": "u", "http_proxy_password": "p"}
+        assert not Access(storage_options=options).locate(f"{server.url}/data.bin").exists()
+    assert (proxy.requests[0].path, server.requests) == (f"{server.url}/data.bin", [])
+    assert proxy.requests[0].headers["Proxy-Authorization"] == "Basic dTpw"

@@ -124,9 +124,11 @@ def test_a_bad_statement_does_not_echo_its_secret(con, statement):
 
 
 def test_listings_are_redacted(con):
+    con.sql("CALL enable_logging('QueryLog')")
     made = con.sql(f"CREATE SECRET s (TYPE s3, KEY_ID '{WORD}', SECRET '{WORD}', REGION 'eu', SCOPE 's3://b')")
     ((name, scope, text),) = con.sql("SELECT s.name, scope, secret_string FROM duckdb_secrets() s").fetchall()
     assert (name, scope) == ("s", ["s3://b"]) and "region=eu" in text and "secret=redacted" in text
+    text += str(con.sql("SELECT message FROM duckdb_logs").fetchall())
     assert WORD not in text + repr(made) + made._statement.text + repr(con._core.catalog.state)
 
 
@@ -143,7 +145,7 @@ def test_duckdbs_own_readers_are_given_the_secret_when_they_need_it(con, server)
 @pytest.mark.parametrize("form", ["http://me:{word}@{host}/{name}", "http://{host}/{name}?sig={word}"])
 def test_a_signed_url_is_never_shown(con, server, form, caplog):
     xr.Dataset({"v": ("x", [1.5, 2.5])}).to_zarr(server.root / "s.zarr", zarr_format=2)
-    caplog.set_level(logging.INFO)
+    caplog.set_level(logging.DEBUG)
 
     def url(name):
         return form.format(word=WORD, host=server.url.removeprefix("http://"), name=name)

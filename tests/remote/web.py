@@ -44,8 +44,8 @@ class WebServer(ThreadingHTTPServer):
         self.allows = lambda request: True
         #: Paths that redirect, with their targets.
         self.redirects = {}
-        #: Sent with each injected status code.
-        self.fault_headers = {}
+        #: Sent with each injected status code, and with each file.
+        self.fault_headers, self.file_headers = {}, {}
         self.closing = threading.Event()
         self._faults, self._active, self._lock = [], 0, threading.Lock()
 
@@ -137,6 +137,7 @@ class _Handler(BaseHTTPRequestHandler):
         status = target.stat()
         code, start, stop, size = 200, 0, status.st_size, status.st_size
         headers = {"ETag": f'"{status.st_mtime_ns}-{size}"', "Last-Modified": self.date_time_string(status.st_mtime)}
+        headers |= self.server.file_headers
         if self.server.ranges:
             headers["Accept-Ranges"] = "bytes"
         if self.server.ranges and (wanted := re.fullmatch(r"bytes=(\d*)-(\d*)", self.entry.range or "")):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import html
+import logging
 import re
 import urllib.request
 from collections.abc import Callable
@@ -16,16 +17,28 @@ from sciduck_nb.storage import urls
 from sciduck_nb.storage.location import NotListable
 from sciduck_nb.storage.secrets import Secret
 from sciduck_nb.storage.stores import Reply, Status, Store, Transient
-from sciduck_nb.storage.threads import MOST_REQUESTS
+from sciduck_nb.storage.threads import MOST_REQUESTS, THREAD_NAME
 
 T = TypeVar("T")
 Response = urllib3.BaseHTTPResponse
 #: A server that ignores Range may send this much whole. Past it, every read would be a download.
 LARGEST_UNRANGED = 64 << 20
 LARGEST_PAGE = 64 << 20
+LARGEST_DECODED = 512 << 20
 MOST_REDIRECTS = 10
 _CONTENT_RANGE = re.compile(r"bytes[ =](?:(\d+)-(\d+)|\*)/(\d+|\*)")
 _LINK = re.compile(r"""<a\s[^>]*?href=(["'])(.*?)\1""", re.IGNORECASE)
+
+
+def _hide_signatures(record: logging.LogRecord) -> bool:
+    """urllib3 logs each URL whole."""
+    if record.threadName == THREAD_NAME and isinstance(record.args, tuple):
+        record.args = tuple(part.partition("?")[0] if isinstance(part, str) else part for part in record.args)
+    return True
+
+
+for _name in ("urllib3.connectionpool", "urllib3.connection"):
+    logging.getLogger(_name).addFilter(_hide_signatures)
 
 
 class HttpStore(Store):
@@ -140,7 +153,11 @@ class HttpStore(Store):
 
     def _whole(self, key: str, response: Response) -> Reply:
         # Some servers label a .gz file as encoded; its reader expects it as stored.
-        data = response.read(decode_content=not key.endswith("gz"))
+        if "Content-Encoding" not in response.headers or key.endswith("gz"):
+            return Reply(response.read(decode_content=False), 0, _status(response))
+        data = response.read(LARGEST_DECODED)
+        if response.read(1):
+            raise OSError(f"{self.origin.url(key)} is sent compressed, and expands past {LARGEST_DECODED >> 20} MiB")
         return Reply(data, 0, _status(response))
 
     def _part(self, key: str, span: slice, response: Response) -> Reply:
