@@ -226,3 +226,10 @@ def test_the_accessor_reads_shards_directly(monkeypatch):
     expected = float(dataset.sst.sum().compute())
     monkeypatch.setattr(zarr.Array, "__getitem__", None)
     assert dataset.sql("SELECT sum(sst) FROM ds").fetchall() == [(pytest.approx(expected),)]
+
+
+def test_chunks_nested_without_saying_so(tmp_path, con):
+    store = Builder(tmp_path / "s.zarr", con, 2)
+    store.add("a", VALUES, chunks=CHUNKS, chunk_key_encoding={"name": "v2", "separator": "/"})
+    store.edit("a", dimension_separator=None)
+    np.testing.assert_array_equal(stored(store), VALUES)

@@ -265,3 +265,13 @@ def test_stray_files_and_looping_links_are_passed_over(store):
     (store.path / "notes/README").write_text("")
     (store.path / ".DS_Store").write_text("")
     assert store.rows("SELECT name FROM read_zarr_metadata($s)") == [("g/a",)]
+
+
+def test_an_unreadable_coordinate_spares_other_tables(store):
+    for name, dim in (("x", "x"), ("a", "x"), ("b", "y")):
+        store.add(name, [1, 2], dim)
+    store.edit("x", data_type="unheard-of")
+    assert store.rows("SELECT sum(b) FROM $s") == [(3,)]
+    with pytest.raises(Error, match="x in .*unheard-of.*coordinate of the table x"):
+        store.sql("FROM read_zarr($s, dims := ['x'])")
+    assert store.column("a")[1] == [1, 2]

@@ -67,6 +67,10 @@ class Mounted(Collection):
                 return f"{inner}/{self.subgroup(self.group.groups[inner]).choose(names, star)}"
         elif not holds and not self.scanned and (inner := self._only_subgroup(names, by_name=True)):
             return f"{inner}/{self.subgroup(self.group.groups[inner]).choose(names, star)}"
+        if own is None and len(listings) > 1 and not (self.scanned and star):
+            named = [t for t in listings if any(fold_case(path.rpartition("/")[2]) in names for path in t.data_vars)]
+            if len(named) == 1 and named[0].is_named:
+                return named[0].name
         if own is None or (self.scanned and listings and (len(listings) == 1 or star or not holds)):
             return _WHOLE + (self._whole.choose(names, star) if isinstance(self._whole, Collection) else "")
         for variable in self.group.variables.values():
@@ -87,7 +91,7 @@ class Mounted(Collection):
         if slash and first in self.group.groups:
             return self.subgroup(self.group.groups[first]).bare(rest)
         if self._grids is None:
-            raise SourceError(f"{self.label} no longer has the table {name}.")
+            return self.table(name)  # type: ignore[return-value]
         grid = self._grids.bare(name)
         if broken := [variable.name for variable in self.group.variables.values() if variable.problem]:
             grid.note = f"{grid.note or self.label}; {listed(broken)} cannot be read"

@@ -30,6 +30,8 @@ class ZarrArray(ChunkedArray):
     """The stored values, with no CF decoding. Variable-length text comes as objects."""
 
     edges: tuple[np.ndarray, ...]
+    #: Early v2 writers, those of OME-Zarr 0.2 among them, nested chunks in folders without saying so.
+    may_be_nested = False
 
     def __init__(self, location: Location, metadata: ArrayMetadata, label: str) -> None:
         self.location, self.metadata, self.label = location, metadata, label
@@ -52,6 +54,8 @@ class ZarrArray(ChunkedArray):
                 stored_shape[axis] = int(lengths[index[axis]])
             decode = metadata.pipeline(tuple(stored_shape))
         data = self._fetch(self.location.child(metadata.key(tuple(index))), lambda chunk: chunk.read())
+        if data is None and self.may_be_nested:
+            data = self._fetch(self.location.child("/".join(map(str, index))), lambda chunk: chunk.read())
         shape = tuple(part.stop - part.start for part in region)
         if data is None:
             return np.full(shape, metadata.fill, self.dtype)

@@ -92,7 +92,11 @@ class Node:
 
     @cached_property
     def array(self) -> ZarrArray:
-        return open_array(self.store.location.child(self.path), self.metadata, self.label)
+        array = open_array(self.store.location.child(self.path), self.metadata, self.label)
+        if self.metadata.version == 2 and len(array.shape) > 1 and not self.document.get("dimension_separator"):
+            # A second look for each unwritten chunk is worth a request only in an image.
+            array.may_be_nested = not array.remote or (self.parent is not None and "multiscales" in self.parent.attrs)
+        return array
 
 
 #: Stands in a document that could not be parsed, with the reason. No JSON key can equal it.
