@@ -132,9 +132,9 @@ def main(action, folder):
         make(folder)
     elif action == "first":
         table = hl.read_table(f"{folder}/variants.ht")
-        print(table.aggregate(hl.agg.sum(table.AF)))
+        print("ANSWER", table.aggregate(hl.agg.sum(table.AF)))
     else:
-        print(json.dumps({name: timed(run) for name, run in queries(folder)[action].items()}))
+        print("ANSWER", json.dumps({name: timed(run) for name, run in queries(folder)[action].items()}))
 
 
 if __name__ == "__main__":

@@ -42,19 +42,24 @@ QUERIES = {
 }
 
 
+def ask_hail(action):
+    """Hail logs to standard output too, so the answer is on a marked line."""
+    return json.loads(run_in_hail(SIDE, action, FOLDER).partition("ANSWER ")[2].splitlines()[0])
+
+
 def first_answers():
     """Seconds from starting Python to the first sum, with numba's cache already written."""
     script = "import sys, sciduck_nb; print(sciduck_nb.sql(sys.argv[1]).fetchall()[0][0])"
     command = [sys.executable, "-c", script, QUERIES["variants: sum of a field"]]
     ours = timed(lambda: float(subprocess.check_output(command)))
     start = time.perf_counter()
-    answer = float(run_in_hail(SIDE, "first", FOLDER))
+    answer = ask_hail("first")
     yield "new process", ours, (time.perf_counter() - start, answer)
 
 
 def warm_answers(suite):
     with sciduck_nb.connect(**OFFLINE) as con:
-        for name, theirs in json.loads(run_in_hail(SIDE, suite, FOLDER)).items():
+        for name, theirs in ask_hail(suite).items():
             yield name, timed(lambda: con.sql(QUERIES[name]).fetchall()[0][0]), theirs
 
 

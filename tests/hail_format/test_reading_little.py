@@ -114,6 +114,14 @@ def test_parameters_and_views_prune(compare):
     assert compare(VARIANTS, query, {"c": "chrX", "p": [100, 126]}).chunks_read == 1
 
 
+@pytest.mark.parametrize("count", [40, 3000])
+def test_many_positions(compare, count):
+    positions = ", ".join(str(100 + 39 * n) for n in range(count))
+    stats = compare(VARIANTS, f"SELECT idx FROM t WHERE locus.contig = 'chr10' AND locus.position IN ({positions})")
+    assert stats.chunks_read == 1
+    assert stats.bytes_read < compare(VARIANTS, "FROM t").bytes_read / 4
+
+
 def literal(value):
     return "'" + value.replace("'", "''") + "'" if isinstance(value, str) else repr(value)
 

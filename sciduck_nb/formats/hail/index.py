@@ -66,8 +66,18 @@ class Index:
                     return Index(spec, file, (int(described["rootOffset"]), end), int(described["height"]), rows)
         return None
 
-    def find(self, shared: Shared, targets: np.ndarray, line: KeyLine | None = None, side: str = "left") -> np.ndarray:
-        """The place at which each sorted target would be inserted. Without a line, targets are row numbers."""
+    def find(
+        self,
+        shared: Shared,
+        targets: np.ndarray,
+        line: KeyLine | None = None,
+        side: str = "left",
+        to_leaves: bool = False,
+    ) -> np.ndarray:
+        """The place at which each sorted target would be inserted. Without a line, targets are row numbers.
+
+        `to_leaves` rounds each place outward to the edge of its leaf, which is then not read.
+        """
 
         def descend(extent: tuple[int, int], height: int, targets: np.ndarray, after: np.ndarray) -> np.ndarray:
             key = self.file, extent, height, line is None
@@ -78,6 +88,8 @@ class Index:
             points = node.places[:, ROW] if node.points is None else node.points
             slots = np.searchsorted(points, targets, side)  # type: ignore[call-overload]
             found = places[slots]
+            if to_leaves and height == 2:
+                return places[np.maximum(slots - 1, 0)] if side == "left" else found
             if node.children is not None:
                 # A row that begins a child is already found. Anything else may lie in the child before.
                 inside = (slots > 0) & (found[:, ROW] != targets if line is None else True)

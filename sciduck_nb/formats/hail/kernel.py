@@ -7,6 +7,7 @@ pool before they write. Nothing is undone on stopping: whatever lies past the la
 
 import numpy as np
 from numba import njit
+from numba.extending import register_jitable
 
 from sciduck_nb.formats.hail.memory import (
     copy,
@@ -29,9 +30,8 @@ _STEP = 8 * COLUMNS
 
 #: NUMBERS is a whole list, whose element is the next instruction. LIST is followed by its element's program and a
 #: REPEAT. The SKIP instructions are quick forms for values that are not wanted.
-STRUCT, SKIP_BYTES, SKIP_VARINT, SKIP_STRING, FIXED, VARIABLE, REPEAT, DONE, STRING, NUMBERS, SKIP_STRINGS, LIST = (
-    range(12)
-)
+STRUCT, SKIP_BYTES, SKIP_VARINT, SKIP_STRING, FIXED, VARIABLE, REPEAT, DONE = range(8)
+STRING, NUMBERS, SKIP_STRINGS, LIST = range(8, 12)
 #: Values of OPTIONAL for a list. A compact list gives no slot to a missing element, and puts positions in EXTRA.
 REQUIRED, NULLABLE, COMPACT = range(3)
 #: Why the kernel stopped.
@@ -44,7 +44,7 @@ _OVERLONG = 1 << 62
 _TOP_BITS = 0x8080808080808080 - 2**64
 
 
-_helper = njit(nogil=True, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_helper = register_jitable(forceinline=True)
 
 
 @_helper

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,9 +85,9 @@ class KeyLine:
             return np.minimum(points, np.array(last, object)) if self.kind == "String" else points
         contigs, positions = values.flatten()
         # Keys are sorted, so most nodes lie within one contig.
-        runs = [(contigs[0], 0)] if len(contigs) and contigs[0] == contigs[-1] else _runs(contigs)
+        runs = [(contigs[0], 0, len(contigs))] if len(contigs) and contigs[0] == contigs[-1] else _runs(contigs)
         points = self._line(positions, last).copy()
-        for (contig, start), (_, stop) in itertools.pairwise([*runs, (None, len(points))]):
+        for contig, start, stop in runs:
             if contig.is_valid:
                 if (rank := _ranks(self.contigs).get(contig.as_py())) is None:
                     raise Damage(f"the contig {contig.as_py()[:80]!r} is not in the genome")
@@ -146,10 +145,11 @@ class KeyLine:
         return Ranges.merging(starts + lows, starts + highs)
 
 
-def _runs(values: pa.Array) -> list[tuple[Any, int]]:
-    """Each run of equal values, with where it starts."""
+def _runs(values: pa.Array) -> list[tuple[Any, int, int]]:
+    """Each run of equal values, with its start and stop."""
     encoded = pc.run_end_encode(values)
-    return list(zip(encoded.values, [0, *encoded.run_ends.to_pylist()], strict=False))
+    stops = encoded.run_ends.to_pylist()
+    return list(zip(encoded.values, [0, *stops], stops, strict=False))
 
 
 @functools.lru_cache(maxsize=8)

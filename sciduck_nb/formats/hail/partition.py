@@ -85,6 +85,8 @@ class Slice:
     #: Set when only rows with keys in these ranges are needed.
     line: KeyLine | None = None
     ranges: Ranges | None = None
+    #: Set when reading a leaf's rows costs less than searching the leaf.
+    to_leaves: bool = False
 
     def open_index(self, shared: Shared) -> Index | None:
         if (spec := self.index) is None:
@@ -108,15 +110,20 @@ class Slice:
             runs[-1, 1] = index.find(shared, np.array([self.stop]))[0]
         if part is None:
             return runs
-        positions = position(runs[:, :, part.offset_column], part.encoding.buffers)  # type: ignore[arg-type]
-        apart = np.append(True, positions[1:, 0] - positions[:-1, 1] > NEAR_BYTES)  # type: ignore[index]
-        return np.stack([runs[apart, 0], runs[np.roll(apart, -1), 1]], axis=1)
+        positions = position(runs[:, :, part.offset_column], part.encoding.buffers)
+        return _joined(runs, positions[1:, 0] - positions[:-1, 1] > NEAR_BYTES)
 
     def _find(self, shared: Shared, index: Index) -> np.ndarray:
         assert self.ranges is not None
-        starts = index.find(shared, self.ranges.lows, self.line, "left")
-        stops = index.find(shared, self.ranges.highs, self.line, "right")
-        return np.stack([starts, stops], axis=1)[starts[:, ROW] < stops[:, ROW]]
+        starts = index.find(shared, self.ranges.lows, self.line, "left", self.to_leaves)
+        stops = index.find(shared, self.ranges.highs, self.line, "right", self.to_leaves)
+        runs = _joined(np.stack([starts, stops], axis=1), starts[1:, ROW] > stops[:-1, ROW])
+        return runs[runs[:, 0, ROW] < runs[:, 1, ROW]]
+
+
+def _joined(runs: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    """The runs made into one wherever there is no gap between neighbours."""
+    return np.stack([runs[np.append(True, gaps), 0], runs[np.append(gaps, True), 1]], axis=1)
 
 
 @dataclass(frozen=True)

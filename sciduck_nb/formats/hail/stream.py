@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,7 @@ WINDOW_BYTES = 8 << 20
 Span = tuple[int, int]
 
 
-def position(offset: int, spec: f.BufferSpec) -> int:
+def position(offset: Any, spec: f.BufferSpec) -> Any:
     return offset if spec.framing == f.UNFRAMED else offset >> 16
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -26,6 +26,9 @@ TASK_BYTES = 2 << 20
 LEAF_ROWS = 4096
 #: Under a key filter most slices are empty, so there should be few.
 MOST_FILTERED_SLICES = 32
+#: With more ranges than this in a partition of such narrow rows, the index's leaves are not worth searching.
+MANY_RANGES = 32
+NARROW_ROW_BYTES = 64
 #: SQL has no table without columns, so rows without fields get this one, an empty struct.
 NO_FIELDS = Column(name="row", type=pa.struct([]))
 
@@ -103,20 +106,11 @@ class Partitioned(Records):
             pieces = min(round(count / size) or 1, MOST_FILTERED_SLICES if ranges else 1 << 16)
             step = -(-count // pieces) if self.rowset.index else count
             step += -step % LEAF_ROWS if step > LEAF_ROWS else 0
+            to_leaves = ranges is not None and len(ranges.lows) > MANY_RANGES and row_bytes < NARROW_ROW_BYTES
+            whole = Slice(self.rowset.parts[p], count, self.rowset.index, 0, count)
+            whole = replace(whole, line=self.line, ranges=ranges, to_leaves=to_leaves) if ranges else whole
             for start in range(0, count, step):
-                stop = min(start + step, count)
-                yield (
-                    p,
-                    Slice(
-                        self.rowset.parts[p],
-                        count,
-                        self.rowset.index,
-                        start,
-                        stop,
-                        self.line if ranges else None,
-                        ranges,
-                    ),
-                )
+                yield p, replace(whole, start=start, stop=min(start + step, count))
 
     def planned(self, tasks: Any) -> Work:
         planned, total = sum(bool(self.counts[p]) for p in self.partitions), sum(map(bool, self.counts))
