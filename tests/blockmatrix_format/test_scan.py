@@ -110,6 +110,7 @@ def test_reads_only_the_frames_it_needs(con, banded):
     assert "folded to" in con.sql("SELECT row_idx, sum(value) FROM m GROUP BY 1").explain()
 
 
+@pytest.mark.timeout(60)
 def test_a_biobank_sized_matrix_needs_only_its_metadata(con, tmp_path):
     side, size, down = 23_960_350, 4096, 5850
     numbers = [column * down + row for column in range(down) for row in range(max(0, column - 17), column + 1)]

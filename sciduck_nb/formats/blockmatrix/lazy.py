@@ -9,6 +9,8 @@ from typing import Any
 import dask.array as da
 import numpy as np
 from dask.base import tokenize
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.task_spec import DataNode
 
 from sciduck_nb.formats.blockmatrix.matrix import BlockMatrix, open_matrix
 from sciduck_nb.scan.blocks import cut
@@ -21,7 +23,11 @@ def read_blockmatrix(path: str | os.PathLike[str], storage_options: Mapping[str,
     """The matrix, lazily, in chunks that are its blocks. A block that is not stored is all zeros."""
     matrix = open_matrix(Access(storage_options=storage_options).locate(os.fspath(path)))
     name = f"blockmatrix-{tokenize(str(matrix.location), matrix.stamp(), matrix.part_names[:1])}"
-    return da.from_array(Dense(matrix), matrix.block_size, name, fancy=False, meta=np.empty((0, 0)))
+    dense, source = Dense(matrix), f"original-{name}"
+    array = da.from_array(dense, matrix.block_size, name, fancy=False, meta=np.empty((0, 0)))
+    # While the graph holds a bare object, dask lists every chunk before computing any: 34 million, for a biobank.
+    layers = {**array.dask.layers, source: MaterializedLayer({source: DataNode(source, dense)})}
+    return da.Array(HighLevelGraph(layers, array.dask.dependencies), name, array.chunks, dense.dtype)
 
 
 class Dense:

@@ -6,6 +6,7 @@ Decompressed and joined, they hold int32 rows, int32 columns, a byte that is 1 f
 from __future__ import annotations
 
 import itertools
+import os
 import struct
 import threading
 from contextlib import nullcontext
@@ -13,13 +14,13 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from sciduck_nb.formats.blockmatrix.headers import frame_ends
 from sciduck_nb.formats.hail import frames as framing
-from sciduck_nb.formats.hail.frames import BLOCK_MATRIX_SPEC, MOST_BLOCK_BYTES, MOST_FRAME_BYTES, SIZE, STOP
+from sciduck_nb.formats.hail.frames import BLOCK_MATRIX_SPEC, MOST_FRAME_BYTES, SIZE, STOP
 from sciduck_nb.formats.hail.metadata import Damage, reading
 from sciduck_nb.storage import Location
 
 BLOCK_HEADER = struct.Struct("<iiB")
-FRAME_HEADER = struct.Struct("<ii")
 USUAL_FRAME = 1 << 15
 #: How much is decompressed at a time: little enough to stay in the CPU's cache, or enough to be worth a request.
 LOCAL_BATCH, REMOTE_BATCH = 2 << 20, 16 << 20
@@ -88,7 +89,7 @@ class Part:
             # One row for each byte of the data at which a line could start.
             runs: np.ndarray = np.ndarray((len(data) - 8 * span + 1, span), "<f8", data, strides=(1, 8))
             if span > len(along):
-                cells = runs[offsets[:, None], along - first]
+                cells = _scattered(data, offsets, along - first)
             elif (np.diff(offsets) == line_bytes).all():
                 cells = runs[offsets[0] : offsets[-1] + 1 : line_bytes]
             else:
@@ -115,7 +116,8 @@ class Part:
         runs: list[Run] = []
         with self._lock:
             if self._offsets[-1] < stops[-1]:
-                runs = self._download(starts, stops) if self.remote else self._step_through()
+                steps = not self.remote and hasattr(os, "pread")
+                runs = self._step_through() if steps else self._download(starts, stops)
             places, offsets = self._places, self._offsets
         numbers = _frames_holding(offsets, starts, stops)
         sizes = offsets[numbers + 1] - offsets[numbers]
@@ -152,20 +154,13 @@ class Part:
     def _step_through(self) -> list[Run]:
         """The file has no index: a frame is found only from the header of the one before."""
         assert self.location.local_path is not None
-        places, offsets, place, offset = [], [], 0, 0
         with open(self.location.local_path, "rb", buffering=0) as file:
-            while offset < self._length:
-                file.seek(place)
-                if len(header := file.read(FRAME_HEADER.size)) < FRAME_HEADER.size:
-                    raise self._too_short()
-                length, size = FRAME_HEADER.unpack(header)
-                if not (4 < length <= MOST_FRAME_BYTES and 0 <= size <= MOST_BLOCK_BYTES):
-                    raise Damage(f"the frame at byte {place:,} has an impossible length")
-                places.append(place := place + 4 + length)
-                offsets.append(offset := offset + size)
-            if file.seek(0, 2) < place:
+            places, offsets, impossible = frame_ends(file.fileno(), self._length)
+            if impossible:
+                raise Damage("a frame has an impossible length")
+            if len(places) == 0 or offsets[-1] < self._length or file.seek(0, os.SEEK_END) < places[-1]:
                 raise self._too_short()
-        self._note(np.array(places), np.array(offsets))
+        self._note(places, offsets)
         return []
 
     def _download(self, starts: np.ndarray, stops: np.ndarray) -> list[Run]:
@@ -191,6 +186,13 @@ class Part:
 
     def _too_short(self) -> Damage:
         return Damage(f"it is truncated, or has the wrong shape: {self.shape[0]} x {self.shape[1]} values are expected")
+
+
+def _scattered(data: np.ndarray, starts: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """The values that lie so many steps after each start."""
+    if (starts % 8).any():
+        return np.ndarray(len(data) - 7, "<f8", data, strides=(1,))[starts[:, None] + 8 * steps]
+    return np.frombuffer(data, "<f8", len(data) // 8).take(starts[:, None] // 8 + steps)
 
 
 def _frames_holding(offsets: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:

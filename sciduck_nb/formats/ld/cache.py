@@ -13,7 +13,7 @@ from sciduck_nb.formats.blockmatrix.matrix import BlockMatrix
 from sciduck_nb.formats.blockmatrix.part import Part
 
 #: Decompressed frames held for later reads, over all blocks. One whole 4096 block fits.
-CACHE_BYTES = 160 << 20
+CACHE_BYTES = 136 << 20
 
 
 class Allowance:

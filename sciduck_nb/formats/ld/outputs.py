@@ -31,7 +31,7 @@ LD_ENCODING: dict[str, Any] = {
     "write_batch_size": 1 << 14,
 }
 #: Batches are gathered into row groups of at least this many rows, or of this many batches.
-ROW_GROUP_ROWS, ROW_GROUP_BATCHES = 1 << 19, 4096
+ROW_GROUP_ROWS, ROW_GROUP_BATCHES = 1 << 18, 4096
 
 
 def output_paths(paths: Sequence[str], access: Access, sources: Sequence[Location]) -> list[str]:

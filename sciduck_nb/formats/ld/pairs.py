@@ -27,7 +27,7 @@ PAIR_SCHEMA = pa.schema(
         ("bm_status_code", pa.int32()),
     ]
 )
-TASK_CELLS = 1 << 20
+TASK_CELLS = 1 << 19
 MOST_TASK_READS = 32
 
 
@@ -164,7 +164,7 @@ class Plan:
 
     def work(self) -> Work:
         matrix, label_bytes = self.matrix, max((len(locus.id.encode()) for locus in self.loci), default=0)
-        task_bytes = TASK_CELLS * (64 + label_bytes)
+        task_bytes = TASK_CELLS * (96 + label_bytes)
         planned, stored = len(self._last_user), len(matrix.stored)
         return Work(self._tasks(), planned, stored, 8 * matrix.stored_cells(), matrix.remote, task_bytes)
 
