@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from sciduck_nb.tables.arrays import ChunkedArray, Region
+from sciduck_nb.tables.arrays import ChunkedArray, Region, regular_edges
 from sciduck_nb.tables.grid import Field, Grid
 from sciduck_nb.tables.records import Piece
 from sciduck_nb.tables.shared import Shared
@@ -38,8 +39,12 @@ class SparseMatrix(ChunkedArray):
 
     #: The axis that numbers the lines: 0 for CSR, 1 for CSC.
     major: int
-    edges: tuple[np.ndarray, ...] | None = None
     reads_part = True
+
+    @cached_property
+    def edges(self) -> tuple[np.ndarray, ...]:  # type: ignore[override]
+        """One chunk. Each scan cuts it by the lengths of the lines that it selects."""
+        return regular_edges(self.shape, self.shape)
 
     @abstractmethod
     def lengths(self, lines: Lines) -> np.ndarray:

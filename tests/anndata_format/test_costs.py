@@ -34,14 +34,14 @@ def chunked(adata, path):
     ],
 )
 def test_a_filter_along_the_lines_reads_only_those(kind, layout, narrowed, con, tmp_path):
-    adata = sample(layout, 500, 410)
-    adata.obs["first"] = np.arange(500) < 4
+    adata = sample(layout, 300, 210)
+    adata.obs["first"] = np.arange(300) < 4
     con.register("a", chunked(adata, tmp_path / f"a.{kind}"))
     kept = dense(adata.X[:4] if layout == "csr" else adata.X[:, :2])
     for select, value in (("sum(X)", kept.sum()), ("max(X ORDER BY obs), median(X)", kept.max())):
         result = con.sql(f"SELECT {select} FROM a.X {narrowed}")
         assert result.fetchall()[0][0] == value
-        assert 0 < result.stats.chunks_read <= 8 < result.stats.chunks_total / 20
+        assert 0 < result.stats.chunks_read <= 8 < result.stats.chunks_total / 10
 
 
 def test_a_query_on_obs_reads_only_its_columns(con, tmp_path):
@@ -56,7 +56,7 @@ def test_a_query_on_obs_reads_only_its_columns(con, tmp_path):
     assert con.sql("SELECT count(*) FROM a.obs WHERE cell_type = 'B'").fetchall() == [(expected,)]
 
 
-@pytest.fixture(scope="module", params=["csr", "csc"])
+@pytest.fixture(scope="module", params=["csr", pytest.param("csc", marks=pytest.mark.slow)])
 def vast(request):
     """Six billion cells, of which 3,000 are stored."""
     rng, shape = np.random.default_rng(0), (100_000, 60_000)

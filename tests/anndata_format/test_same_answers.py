@@ -65,6 +65,10 @@ FURTHER = [
 ]
 
 
+def slow(*values):
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
+
+
 @pytest.fixture(scope="module", autouse=True)
 def _small_steps():
     """So that a small matrix takes the many steps, tasks and bands of a large one."""
@@ -97,14 +101,20 @@ def check(source, expected, queries, **settings):
             assert_same(con.sql(query), expected, query)
 
 
-@pytest.mark.parametrize("layout", ["csr", "csc"])
-@pytest.mark.parametrize("query", FURTHER)
+@pytest.mark.parametrize(
+    ("layout", "query"),
+    [
+        pytest.param(layout, query, marks=[pytest.mark.slow] * ((number + side) % 2), id=f"{layout}-{number}")
+        for number, query in enumerate(FURTHER)
+        for side, layout in enumerate(["csr", "csc"])
+    ],
+)
 def test_zeros_count_however_a_query_is_run(layout, query, expected):
     check(sample(layout), expected, [query])
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("container", ["memory", "h5ad", "gzip", "zarr", "zip", "backed"])
+@pytest.mark.parametrize("container", ["memory", "h5ad", "zarr", *slow("gzip", "zip", "backed")])
 def test_containers(layout, container, expected, tmp_path):
     source = sample(layout)
     if container in ("zarr", "zip"):

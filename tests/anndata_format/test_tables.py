@@ -132,6 +132,8 @@ def test_array_path_gives_positions(read):
     column = read("array_path := 'obs/cell_type'")
     assert column.types == ["BIGINT", "ENUM('T', 'B', 'NK', 'unused')"]
     assert column.fetchall() == [(n, None if pd.isna(one) else one) for n, one in enumerate(adata.obs.cell_type)]
+    assert column.columns == ["obs", "value"]
+    assert read("array_path := 'layers/counts'", "sum(value) = sum(counts)").fetchall() == [(True,)]
     assert read("array_path := 'X'").columns == ["obs", "var", "X"]
     assert read("array_path := 'X'", "max(obs), max(var)").fetchall() == [(11, 9)]
     assert read("array_path := 'X/indptr'").fetchall() == list(enumerate(adata.X.indptr))

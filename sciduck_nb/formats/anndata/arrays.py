@@ -40,7 +40,8 @@ class RecordMember(ChunkedArray):
     def read(self, region: Region, shared: Shared) -> np.ndarray:
         rank = len(self.records.shape)
         records = read_positions(self.records, _positions(region[:rank]), shared, Piece(), reused=True)
-        return records[self.name][(..., *region[rank:])]
+        values: Any = records[self.name]
+        return values[(..., *region[rank:])]
 
 
 class Sliced(ChunkedArray):

@@ -65,7 +65,7 @@ class Atlas:
                 listing = self._lone(path)
             except SourceError:
                 return None
-            return listing and listing.dims
+            return listing.dims if listing else None
 
     def _modalities(self) -> dict[str, Atlas]:
         return {
@@ -157,6 +157,8 @@ class Atlas:
             axis = self._axis(_ALIGNED[group]) if group in _ALIGNED else Axis(label, found.length, found, inside)
             return self._frame_table(inside, inside, axis, found)
         members = [self._member(group, name, found)]
+        if name.isdigit():
+            members = [replace(members[0], name="value", alias=name)]
         if dims := _MATRICES.get(inside) or _SHARED.get(group):
             return self._listing(group, list(map(self._axis, dims)), members, has_zeros=dims[0] == "obs")
         shape = found.array.shape if isinstance(found, Values) else (0, 0)
@@ -183,7 +185,12 @@ class Atlas:
         else:
             is_array = isinstance(atlas.contents.find(inside), Values | Broken)
             listing = atlas.table(inside) if is_array else None
-        return listing and replace(listing, axes=[Axis(axis.name, axis.size) for axis in listing.axes])
+        if listing is None:
+            return None
+        (member,) = listing.members
+        name, alias = ("value", member.name) if "/" in path else (member.name, "value")
+        axes = [Axis(axis.name, axis.size) for axis in listing.axes]
+        return replace(listing, axes=axes, members=[replace(member, name=name, alias=alias)])
 
     def mounted_table(self, inside: str) -> Listing | None:
         """As `table`, under AnnData's own names: X comes with the layers, and raw's genes are called var."""

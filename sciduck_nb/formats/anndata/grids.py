@@ -34,6 +34,8 @@ class Member:
     #: From the root of the store.
     path: str
     open: Callable[[], Values]
+    #: Another name for its column, which `*` leaves out.
+    alias: str | None = None
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,12 @@ class Listing:
         values = [_checked(member, self.shape) for member in self.members]
         if values and self.frame is None and all(isinstance(one.array, Unreadable) for one in values):
             raise SourceError(values[0].array.label)
-        return [Field(**_described(name, self.dims, one, role)) for name, one in zip(names, values, strict=True)]
+        fields = [Field(**_described(name, self.dims, one, role)) for name, one in zip(names, values, strict=True)]
+        return fields + [
+            replace(field, name=member.alias, hidden=True)
+            for field, member in zip(fields, self.members, strict=True)
+            if member.alias and fold_case(member.alias) not in map(fold_case, [*self.dims, *names])
+        ]
 
     def _hidden_fields(self, taken: set[str]) -> tuple[list[Field], dict[str, str]]:
         """Positions, and the columns of each axis's frame: as "obs.name", and bare where that is unambiguous."""

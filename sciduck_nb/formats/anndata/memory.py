@@ -91,7 +91,7 @@ def _element(value: Any, label: str) -> Element | None:
         return Broken(str(error))
     if array is not None and array.dtype.names and len(array.shape) == 1:
         return Frame(array.shape[0], None, {n: partial(Values.of, RecordMember(array, n)) for n in array.dtype.names})
-    return array and Values.of(array)
+    return None if array is None else Values.of(array)
 
 
 def _array(value: Any, label: str) -> ChunkedArray | None:
