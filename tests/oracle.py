@@ -25,7 +25,8 @@ def native(**tables):
 
 
 def _sort_key(row):
-    return [(value is None, f"{value + 0.0:+.5e}" if isinstance(value, float) else str(value)) for value in row]
+    rounded = [(value is None, f"{value + 0.0:+.5e}" if isinstance(value, float) else str(value)) for value in row]
+    return rounded, [value for value in row if isinstance(value, float)]
 
 
 def _close(got, expected):

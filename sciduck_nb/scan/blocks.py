@@ -18,6 +18,8 @@ TARGET_CELLS = 1 << 20
 #: A larger chunk is handed over in slices, so that its coordinate columns stay small.
 MOST_CELLS = 1 << 21
 SMALLEST_CELLS = 1 << 14
+#: Merging chunks copies them, which only pays for small ones.
+MERGED_BELOW_CELLS = 1 << 17
 
 #: The selected positions along each dimension of the grid.
 Block = dict[str, Positions]
@@ -152,7 +154,9 @@ class Layout:
         cells *= max((field.array.weight for field in self.streamed), default=1)
         # Each remote chunk is its own task, so that their waits overlap.
         target = SMALLEST_CELLS if selection.limited or (self.remote and edges) else TARGET_CELLS
-        if edges and not selection.limited:
+        if cells >= MERGED_BELOW_CELLS and len(edges) == len(self.grid.dims):
+            target = cells
+        elif edges and not selection.limited:
             # A small chunk can still be slow to compute, so every thread gets some.
             hit = math.prod(len(cut(selection.positions[dim], along)) for dim, along in edges.items())
             target = min(target, cells * hit // (4 * CPU_COUNT))

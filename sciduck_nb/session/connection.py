@@ -156,6 +156,7 @@ class Connection:
             return Result(self, statement, inputs, core.bind(statement, monitor))
         if tokens[0].word in ("begin", "start", "commit", "end", "rollback", "abort"):
             core.engine.in_transaction = tokens[0].word in ("begin", "start")
+        core.changes.check(inputs, core.changes.clock, stores=inputs.has_results)
         result = Result.run_now(self, statement, inputs, monitor)
         core.changes.record(tokens)
         if tokens[0].word in ("rollback", "abort"):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import pyarrow as pa
 
 from sciduck_nb.engine import Signature
-from sciduck_nb.errors import require
+from sciduck_nb.errors import StaleResultError, require
 from sciduck_nb.formats.calendars import dates
 from sciduck_nb.plan.explain import Plan, explain
 from sciduck_nb.scan.executor import Monitor, Stats
@@ -209,18 +209,27 @@ class Result(Inlinable):
         return self._call(lambda monitor: self._run(self._current(monitor), monitor, form, fetch), form == "stream")
 
     def _run(self, statement: Statement, monitor: Monitor, form: Form, fetch: Callable[[Submitted], T]) -> T:
-        value = self._core.run(statement, monitor, form, fetch)
-        if self._kept is None:
-            self.stats = monitor.stats
+        try:
+            return self._core.run(statement, monitor, form, fetch)
+        finally:
+            # Stores are checked afterwards, which also catches, and explains, a change during the run.
+            if self._kept is None and not monitor.cancelled:
+                self.stats = monitor.stats
+                self._check_inputs(monitor)
+
+    def _check_inputs(self, monitor: Monitor) -> None:
+        try:
             self._core.changes.check(self._inputs, self._submitted_at)
-        return value
+        except StaleResultError:
+            monitor.error = None
+            raise
 
     def _current(self, monitor: Monitor) -> Statement:
         """What to run for the rows now."""
         if self._inputs.volatile:
             self._keep(monitor)
         if self._kept is None:
-            self._core.changes.check(self._inputs, self._submitted_at)
+            self._core.changes.check(self._inputs, self._submitted_at, stores=False)
             return self._statement
         return self._over(self._kept)
 
@@ -233,7 +242,6 @@ class Result(Inlinable):
 
     def _keep(self, monitor: Monitor) -> None:
         if self._kept is None:
-            self._core.changes.check(self._inputs, self._submitted_at)
             self._kept = self._collect(self._statement, monitor)
 
     def _collect(self, statement: Statement, monitor: Monitor) -> Kept:

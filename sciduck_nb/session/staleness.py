@@ -45,9 +45,9 @@ class Changes:
                     index += 2
                 self._written[fold_case(outer[index].value)] = self.clock
 
-    def check(self, inputs: Inputs, submitted: int) -> None:
+    def check(self, inputs: Inputs, submitted: int, stores: bool = True) -> None:
         changed = [name for name in inputs.names if self._written.get(name, 0) > submitted]
-        changed += [label for label, stamp, before in inputs.stamps if stamp() != before]
+        changed += [label for label, stamp, before in inputs.stamps if stores and stamp() != before]
         if inputs.uses_catalog and self._everything > submitted:
             changed.append("the catalog")
         if changed:

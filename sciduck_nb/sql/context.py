@@ -51,7 +51,8 @@ class Inputs:
     stamps: list[tuple[str, Callable[[], Hashable], Hashable]] = field(default_factory=list)
     volatile: bool = False
     runs_once: bool = False
-    uses_sources: bool = False
+    #: Whether it includes an earlier result, whose stores may have changed already.
+    has_results: bool = False
     uses_catalog: bool = False
     notes: list[str] = field(default_factory=list)
 
@@ -60,6 +61,7 @@ class Inputs:
             self.stamps.append((label, stamp, stamp()))
 
     def absorb(self, other: Inputs) -> None:
+        self.has_results = True
         self.names |= other.names
         self.uses_catalog |= other.uses_catalog
         self.stamps += other.stamps

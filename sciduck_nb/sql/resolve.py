@@ -236,7 +236,6 @@ class Resolver:
     def _bind(
         self, source: Source, ref: Node, alias: str, label: str, usage: Usage, level: Level
     ) -> tuple[Ref, Outputs]:
-        self.inputs.uses_sources = True
         if isinstance(source, Inlinable):
             node, outputs, inputs = source.as_table(self.catalog, {fold_case(entry["key"]) for entry in level.ctes})
             self.inputs.absorb(inputs)
@@ -273,7 +272,6 @@ class Resolver:
         inner = Resolver(self.catalog, names, self.prober, self.run_query)
         inner.inputs, inner._depth, inner._home = self.inputs, self._depth + 1, home
         inner._fixed = list(definition.choices or ())
-        self.inputs.uses_sources = True
         return inner
 
     def may_use_sources(self, node: Node) -> bool:

@@ -142,3 +142,9 @@ def test_mistakes_raise_at_once_and_leave_the_connection_usable(con, weather, qu
 def test_a_macro_takes_parameters_and_subqueries(con, weather):
     con.sql("CREATE MACRO m(y) AS TABLE SELECT max(lon) + y FROM ds", tables={"ds": weather})
     assert con.sql("FROM m($y + (SELECT max(lon) FROM w))", {"y": 1}, {"w": weather}).fetchall() == [(141,)]
+
+
+def test_show_tables(con, weather):
+    con.register("w", weather)
+    assert con.sql("CREATE TABLE t(x INT); SHOW TABLES").fetchall() == [("t",), ("w",)]
+    assert {"time_lat_lon", "lat_lon"} <= set(con.sql("SHOW TABLES FROM w").to_pandas().name)
