@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from h5py import h5d, h5s, h5t
 
 from sciduck_nb.errors import LimitError, ReadError
 from sciduck_nb.formats.hdf5 import filters, virtual
-from sciduck_nb.formats.hdf5.files import H5_ERRORS, Found, HandlePool, Handles, Hdf5File, is_at_rest
+from sciduck_nb.formats.hdf5.files import H5_ERRORS, Found, HandlePool, Handles, Hdf5File
 from sciduck_nb.formats.strided import read_strided
 from sciduck_nb.tables import ChunkedArray, Region, Shared, regular_edges
 
@@ -49,28 +49,33 @@ def array_of(
     handles: Handles, found: Found, label: str | None = None, memory: Memory | None = None, depth: int = 0
 ) -> ChunkedArray:
     """Its `read` takes any box, also one that spans chunks. The axes of an array type follow the dataset's own."""
-    if memory is None:
-        dtype = found.id.dtype
-        memory = dtype, h5t.py_create(dtype, logical=not dtype.hasobject)
+    memory = memory or _as_h5py_reads(found.id.get_type().encode())
     properties = found.id.get_create_plist()
-    array = Hdf5Array(found, properties, label or found.label, memory)
+    array = Hdf5Array(found, properties, label or found.label, memory, handles.is_at_rest(found.file))
     if properties.get_layout() != h5d.VIRTUAL:
         return array
-    return virtual.array_of(handles, found, array, partial(array_of, handles, memory=memory, depth=depth + 1), depth)
+    return virtual.array_of(handles, found, array, partial(array_of, memory=memory, depth=depth + 1), depth)
+
+
+@lru_cache(maxsize=256)
+def _as_h5py_reads(encoded_type: bytes) -> Memory:
+    """Arrays share these, since closing a file takes time for every identifier that h5py holds."""
+    dtype = h5t.decode(encoded_type).dtype
+    return dtype, h5t.py_create(dtype, logical=not dtype.hasobject)
 
 
 class Hdf5Array(ChunkedArray):
     #: `read` takes a box across chunks, and is faster that way.
     spans_chunks = True
 
-    def __init__(self, found: Found, properties: Any, label: str, memory: Memory) -> None:
+    def __init__(self, found: Found, properties: Any, label: str, memory: Memory, at_rest: bool) -> None:
         dataset, layout = found.id, properties.get_layout()
         self.file, self.path, self.label, self.remote = found.file, found.path, label, found.file.remote
         self.extent: tuple[int, ...] = dataset.shape or ()
         self.stored, self.memory_type = memory
         self.shape, self.dtype = self.extent + self.stored.shape, self.stored.base.newbyteorder("=")
         self.filters = filters.filters_of(properties)
-        self.at_rest = is_at_rest(self.file, dataset)
+        self.at_rest = at_rest
         self.stamp = self.file.location.stamp() if self.at_rest and not (self.remote or self.file.swmr) else None
         verbatim = not self.stored.hasobject and self.memory_type.equal(dataset.get_type())
         self.direct = verbatim and self.at_rest and filters.can_decode(self.filters)
@@ -143,6 +148,11 @@ class Hdf5Array(ChunkedArray):
 
     def _read_plain(self, address: int, extent: tuple[int, ...], box: Region) -> np.ndarray:
         strides = [math.prod(extent[axis + 1 :]) * self.stored.itemsize for axis in range(len(extent))]
+        if box and _shape(box)[1:] == extent[1:] and not self.remote:
+            rows = box[0]
+            return self._read_spans(
+                [[address + rows.start * strides[0], address + rows.stop * strides[0]]], _shape(box)
+            )
         return read_strided(self.file.location, address, strides, self.stored, box, self.label)
 
     def _read_unfiltered(self, box: Region, shared: Shared) -> np.ndarray:
@@ -175,15 +185,17 @@ class Hdf5Array(ChunkedArray):
                 spans[-1][1] = stop
             else:
                 spans.append([start, stop])
-        values = np.empty((rows.stop - rows.start, *self.extent[1:]), self.stored)
-        left = memoryview(values.reshape(-1).view(np.uint8))
+        return self._read_spans(spans, (rows.stop - rows.start, *self.extent[1:]))
+
+    def _read_spans(self, spans: list[list[int]], shape: tuple[int, ...]) -> np.ndarray:
+        left = data = filters.scratch(sum(stop - start for start, stop in spans))
         with self.file.location.open() as file:
             for start, stop in spans:
                 file.seek(start)
                 if file.readinto(left[: stop - start]) != stop - start:  # type: ignore[attr-defined]
                     raise _damaged(self.label)
                 left = left[stop - start :]
-        return values
+        return np.ndarray(shape, self.stored, data)
 
     def _read_filtered(self, box: Region, shared: Shared) -> np.ndarray:
         along = self._corners_along(box)

@@ -16,9 +16,9 @@ from sciduck_nb.formats import Call
 from sciduck_nb.formats.hdf5 import variants
 from sciduck_nb.formats.hdf5.datatypes import Unsupported, kind_of
 from sciduck_nb.formats.hdf5.files import H5_ERRORS, Handles, Hdf5File, shown
-from sciduck_nb.formats.hdf5.fileset import FileSet, Named, PerFile, batch_of
+from sciduck_nb.formats.hdf5.fileset import FileSet, Named, PerFile, batch_of, fetched_ahead
 from sciduck_nb.formats.hdf5.references import References, paths_in
-from sciduck_nb.formats.hdf5.values import Kind, Reading, shaped
+from sciduck_nb.formats.hdf5.values import Kind, Reading, Text, shaped
 from sciduck_nb.tables import Piece, Shared, Table, Work
 
 MOST_ATTRIBUTE_BYTES = 1 << 30
@@ -29,6 +29,7 @@ class AttributeReader:
 
     def __init__(self, handles: Handles) -> None:
         self._handles = handles
+        self._variants: dict[Any, variants.Variant] = {}
         self._known: dict[Hdf5File, References] = {}
 
     def _references(self, file: Hdf5File) -> References:
@@ -37,36 +38,56 @@ class AttributeReader:
             self._known[file] = References(root, paths_in(root))
         return self._known[file]
 
-    def read(
-        self, file: Hdf5File, owner: Any, name: bytes, place: str, text: Any = "strict"
-    ) -> tuple[Kind, pa.Array | None]:
+    def read(self, file: Hdf5File, owner: Any, name: bytes, place: str) -> tuple[Kind, pa.Array | None]:
         """The attribute's kind, and its value as one element. That is None for a null dataspace."""
         label = f"attribute {shown(name)} of {place}"
-        try:
-            attribute = h5a.open(owner, name)
-            element, shape = kind_of(attribute, label, as_lists=True), attribute.shape
-            if shape is None:
-                return element, None
-            if math.prod(max(size, 1) for size in shape) * element.dtype.itemsize > MOST_ATTRIBUTE_BYTES:
-                raise LimitError(f"The {label} has shape {shape}, which is over 1 GiB.")
-            values = np.zeros(shape, element.dtype)
-            if values.size:
-                attribute.read(values, element.memory)
-            kind = shaped(element, shape, as_lists=True)
-            return kind, kind.to_arrow(values[None], Reading(label, partial(self._references, file), text))
-        except H5_ERRORS as error:
-            raise ReadError(f"Cannot read {label}: {error}") from error
+        return self._converted(file, *_stored(owner, name, label), label, "strict")
 
-    def entries(self, file: Hdf5File, owner: Any, place: str) -> list[dict[str, Any]]:
+    def variant(self, file: Hdf5File, owner: Any, name: bytes, place: str, text: str) -> variants.Variant:
+        label = f"attribute {shown(name)} of {place}"
+        element, shape, values = _stored(owner, name, label)
+        # Most attributes repeat a few small values, such as units.
+        known = (
+            values is not None and values.nbytes <= 256 and (not values.dtype.hasobject or isinstance(element, Text))
+        )
+        key = known and (element, shape, text, tuple(values.flat) if values.dtype.hasobject else values.tobytes())
+        if not key or key not in self._variants:
+            self._variants[key] = variants.encode(self._converted(file, element, shape, values, label, text)[1])
+        return self._variants[key]
+
+    def _converted(
+        self, file: Hdf5File, element: Kind, shape: tuple[int, ...], values: Any, label: str, text: Any
+    ) -> tuple[Kind, pa.Array | None]:
+        kind, reading = shaped(element, shape, as_lists=True), Reading(label, partial(self._references, file), text)
+        return kind, None if values is None else kind.to_arrow(values[None], reading)
+
+    def entries(self, file: Hdf5File, owner: Any, place: str) -> list[tuple[Any, ...]]:
         """Carriers of all an object's attributes, for `variants.map_sql`."""
         entries = []
         for name in attribute_names(owner, place):
             try:
-                value = self.read(file, owner, name, place, "either")[1]
+                value = self.variant(file, owner, name, place, "either")
             except Unsupported:
-                value = None
-            entries.append(variants.carrier(value, shown(name)))
+                value = variants.encode(None)
+            entries.append((*value, shown(name)))
         return entries
+
+
+def _stored(owner: Any, name: bytes, label: str) -> tuple[Kind, tuple[int, ...], Any]:
+    """An attribute's kind of element, shape and values, which are None for a null dataspace."""
+    try:
+        attribute = h5a.open(owner, name)
+        element, shape = kind_of(attribute, label, as_lists=True), attribute.shape
+        if shape is None:
+            return element, (), None
+        if math.prod(max(size, 1) for size in shape) * element.dtype.itemsize > MOST_ATTRIBUTE_BYTES:
+            raise LimitError(f"The {label} has shape {shape}, which is over 1 GiB.")
+        values = np.zeros(shape, element.dtype)
+        if values.size:
+            attribute.read(values, element.memory)
+    except H5_ERRORS as error:
+        raise ReadError(f"Cannot read {label}: {error}") from error
+    return element, shape, values
 
 
 def attribute_names(owner: Any, place: str) -> list[bytes]:
@@ -109,7 +130,7 @@ class Attributes(PerFile):
         super().__init__(fileset, [kind.column(name) for name, (kind, _) in row.items()], 1)
 
     def work(self, columns: Sequence[str]) -> Work:
-        batches = [self._batch(named, columns) for named in self.files]
+        batches = [self._batch(named, columns) for named in fetched_ahead(self.files)]
 
         def task(shared: Shared) -> Piece:
             return Piece([pa.concat_batches(batches)] if batches else [])

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import posixpath
 import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import h5py
-from h5py import h5d, h5f, h5g, h5i, h5l, h5o
+from h5py import h5d, h5f, h5g, h5l, h5o, h5p
 
 from sciduck_nb.errors import Error, SourceError, suggest
 from sciduck_nb.storage.location import LocalLocation, Location
@@ -22,6 +23,8 @@ from sciduck_nb.tables import Shared
 H5_ERRORS = (OSError, KeyError, ValueError, RuntimeError, TypeError, OverflowError)
 MOST_LINKS = 32
 MOST_IDLE_FILES = 16
+#: Whether to lock, and whether to go on where the file system cannot. The first is ours.
+_LOCKING = [(False, False), (True, True), (True, False), (False, True)]
 
 
 def encoded(name: str) -> bytes:
@@ -94,21 +97,30 @@ class Borrowed(Hdf5File):
         yield self.handle
 
 
-def is_at_rest(file: Hdf5File, member: Any) -> bool:
-    """Whether the file's bytes show all there is. What a writer here has not flushed, only the library sees."""
-    return not isinstance(file, Borrowed) and not h5i.get_file_id(member).get_intent() & h5f.ACC_RDWR
+@functools.cache
+def _file_access(attempt: int) -> Any:
+    properties = h5p.create(h5p.FILE_ACCESS)
+    properties.set_file_locking(*_LOCKING[attempt])
+    return properties
 
 
-def _open_local(path: str, swmr: bool, locking: Any = False) -> h5py.File:
+@functools.cache
+def _one_link() -> Any:
+    properties = h5p.create(h5p.LINK_ACCESS)
+    properties.set_nlinks(1)
+    return properties
+
+
+def _open_local(path: str, swmr: bool, attempt: int = 0) -> h5py.File:
     """HDF5 shares a file that this process has open already, and then insists on the modes it was opened with."""
     try:
-        return h5py.File(path, "r", swmr=swmr, locking=locking)
+        mode = h5f.ACC_RDONLY | (h5f.ACC_SWMR_READ if swmr else 0)
+        return h5py.File(h5f.open(os.fsencode(path), mode, _file_access(attempt)))
     except OSError as error:
-        others = {False: None, None: True, True: "best-effort"}
-        if "locking" in str(error) and "match" in str(error) and locking in others:
-            return _open_local(path, swmr, others[locking])
+        if "locking" in str(error) and "match" in str(error) and attempt + 1 < len(_LOCKING):
+            return _open_local(path, swmr, attempt + 1)
         if swmr and "already open" in str(error):
-            return _open_local(path, False, locking)
+            return _open_local(path, False, attempt)
         raise
 
 
@@ -160,13 +172,25 @@ class Handles:
             self._open[file] = self._stack.enter_context(file.open(wanted))
         return self._open[file]
 
+    def is_at_rest(self, file: Hdf5File) -> bool:
+        """Whether the file's bytes show all there is. What a writer here has not flushed, only the library sees."""
+        return not isinstance(file, Borrowed) and not self.open(file).id.get_intent() & h5f.ACC_RDWR
+
     def find(self, file: Hdf5File, path: str | bytes) -> Found:
         """Follows links itself: through a Python file object, HDF5 seeks an external target in the wrong file."""
         path = encoded(path) if isinstance(path, str) else path
         name = shown(path)
         label = f"{name} in {file}"
-        current, trail = h5g.open(self.open(file, name).id, b"/"), list[bytes]()
-        steps, followed = _steps(path), 0
+        top, steps, followed = self.open(file, name).id, _steps(path), 0
+        if b"\0" in path:
+            raise SourceError(f"Cannot open {name!r} in {file}: a path cannot hold a NUL character.")
+        if not file.remote and not isinstance(file, Borrowed):
+            # The library's own search is quicker, and is right whenever it stays in this file.
+            with suppress(*H5_ERRORS):
+                whole = b"/" + b"/".join(reversed(steps))
+                if (current := h5o.open(top, whole, _one_link())).fileno == top.fileno:
+                    return Found(file, whole, current, label)
+        current, trail = h5g.open(top, b"/"), list[bytes]()
         try:
             while steps:
                 step = steps.pop()

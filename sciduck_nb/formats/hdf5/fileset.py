@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
@@ -15,10 +16,11 @@ from sciduck_nb.formats import Call
 from sciduck_nb.formats.hdf5.files import Hdf5File
 from sciduck_nb.formats.hdf5.markers import check_distinct
 from sciduck_nb.formats.hdf5.settings import setting
-from sciduck_nb.storage import Access, Location, is_url, redact
+from sciduck_nb.storage import Access, Location, for_each, is_url, redact
 from sciduck_nb.tables import Column, Records, Where, blank_rows, fold_case
 
 T = TypeVar("T")
+FETCHED_TOGETHER = 128
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,9 @@ def expand(function: str, files: Any, access: Access) -> list[tuple[str, Locatio
         raise SqlError(f"{function} needs a file name, a pattern, or a list of them that is not empty and has no NULL.")
     found = []
     for pattern in patterns:
-        matches = access.expand(pattern)
+        if pattern.split("/").count("**") > 1:
+            raise SqlError(f"The pattern {redact(pattern)}, given to {function}, may have only one **.")
+        matches = access.expand(pattern, hidden=True)
         if not is_url(pattern) and [name for name, _ in matches] != [pattern]:
             here = "" if os.path.isabs(pattern) or not set("*?[") & set(pattern.partition("/")[0]) else "./"
             matches = [(here + name, place) for name, place in matches if os.path.isfile(place.local_path or "")]
@@ -43,6 +47,20 @@ def expand(function: str, files: Any, access: Access) -> list[tuple[str, Locatio
             raise SourceError(f"No files match the pattern {redact(pattern)}, given to {function}.")
         found += matches
     return found
+
+
+def fetched_ahead(files: Sequence[Named]) -> Iterator[Named]:
+    """h5py opens one file at a time, so the first blocks of remote files are fetched together beforehand."""
+
+    def fetch(place: Location) -> None:
+        with suppress(OSError):  # Opening it for real gives the reason.
+            place.open().close()
+
+    for start in range(0, len(files), FETCHED_TOGETHER):
+        some = files[start : start + FETCHED_TOGETHER]
+        if len(remote := [named.file.location for named in some if named.file.remote]) > 1:
+            for_each(fetch, remote)
+        yield from some
 
 
 def swmr_of(call: Call, given: Any) -> bool:

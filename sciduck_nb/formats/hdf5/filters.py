@@ -17,6 +17,7 @@ from sciduck_nb.errors import ReadError
 
 #: A checksum may be applied before compression, and makes the compressed data this much longer.
 CHECKSUM_BYTES = 4
+LARGE_CHUNK_BYTES = 256 << 10
 BLOSC, ZSTD = 32001, 32015
 #: The one compressor inside Blosc that numcodecs lacks.
 _SNAPPY = 3
@@ -34,6 +35,11 @@ def filters_of(properties: Any) -> tuple[Filter, ...]:
     return tuple(Filter(number, options, name.decode(errors="replace")) for number, _, options, name in stored)
 
 
+def scratch(size: int) -> np.ndarray:
+    """Bytes from Arrow's allocator, which keeps freed pages where NumPy's would fault them in again."""
+    return np.frombuffer(pa.allocate_buffer(size), np.uint8)
+
+
 def _inflate(data: Any, filter: Filter, size: int) -> Any:
     return deflate.zlib_decompress(data, size + CHECKSUM_BYTES)
 
@@ -41,9 +47,13 @@ def _inflate(data: Any, filter: Filter, size: int) -> Any:
 def _unshuffle(data: Any, filter: Filter, size: int) -> Any:
     source, width = np.frombuffer(data, np.uint8), filter.options[0]
     count = len(source) // width
-    result = np.empty_like(source)
+    result = scratch(len(source))
     planes, items = source[: count * width].reshape(width, count), result[: count * width].reshape(count, width)
-    if width <= 16:
+    if width in (2, 4, 8) and len(source) >= LARGE_CHUNK_BYTES:
+        from sciduck_nb.formats.hdf5.shuffle import interleave
+
+        interleave(planes, items.reshape(-1))
+    elif width <= 16:
         for byte in range(width):
             items[:, byte] = planes[byte]
     else:

@@ -15,7 +15,7 @@ from sciduck_nb.formats import Call
 from sciduck_nb.formats.hdf5 import variants
 from sciduck_nb.formats.hdf5.attributes import AttributeReader
 from sciduck_nb.formats.hdf5.files import H5_ERRORS, Handles, Hdf5File, encoded
-from sciduck_nb.formats.hdf5.fileset import FileSet, Named, PerFile, batch_of
+from sciduck_nb.formats.hdf5.fileset import FileSet, Named, PerFile, batch_of, fetched_ahead
 from sciduck_nb.formats.hdf5.markers import WantedAttribute, attribute_column
 from sciduck_nb.formats.hdf5.walk import Entry, Walker
 from sciduck_nb.quoting import quote_text
@@ -87,8 +87,7 @@ def attribute_cells(reader: AttributeReader, entry: Entry, place: str, requests:
             if name is None:
                 cells.append(reader.entries(entry.file, owner, place))
             elif h5a.exists(owner, encoded(name)):
-                value = reader.read(entry.file, owner, encoded(name), place, text)[1]
-                cells.append([variants.carrier(value, f"{name} of {place}")])
+                cells.append([(*reader.variant(entry.file, owner, encoded(name), place, text), f"{name} of {place}")])
             else:
                 cells.append([])
     except H5_ERRORS as error:
@@ -108,7 +107,7 @@ class Listing(PerFile):
         fixed = [name for name in FIXED if name in columns]
         name_column = self.name_column if self.name_column in columns else None
         task = partial(_list_file, self.group, fixed, requests, name_column)
-        return Work(partial(task, named) for named in self.files)
+        return Work(partial(task, named) for named in fetched_ahead(self.files))
 
 
 def _list_file(

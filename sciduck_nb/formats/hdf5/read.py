@@ -15,7 +15,7 @@ from sciduck_nb.formats import Call
 from sciduck_nb.formats.hdf5.batches import Part, Spans, work_on
 from sciduck_nb.formats.hdf5.datasets import Dataset
 from sciduck_nb.formats.hdf5.files import Handles
-from sciduck_nb.formats.hdf5.fileset import FileSet, Named, PerFile
+from sciduck_nb.formats.hdf5.fileset import FileSet, Named, PerFile, fetched_ahead
 from sciduck_nb.formats.hdf5.markers import Wanted, check_distinct, read_column
 from sciduck_nb.formats.hdf5.runs import RunColumn
 from sciduck_nb.formats.hdf5.settings import setting
@@ -106,11 +106,10 @@ class Rows(PerFile):
         """Every file is checked before any row is given."""
         if self.narrowed is not None:
             return self.narrowed
-        for named in self.files:
-            if named not in self.described:
-                part = _describe(named, self.wanted)
-                self._check_agrees(part)
-                self.described[named] = part
+        for named in fetched_ahead([named for named in dict.fromkeys(self.files) if named not in self.described]):
+            part = _describe(named, self.wanted)
+            self._check_agrees(part)
+            self.described[named] = part
         parts = [self.described[named] for named in self.files]
         self._warn_of_cuts(parts)
         return parts

@@ -122,9 +122,9 @@ class _Functions:
             expected = cells * (dataset.array.dtype.itemsize + VARIANT_OVERHEAD_BYTES)
             spend(expected * repeats[name, path], dataset)
             with Shared() as shared:
-                value = variants.carrier(dataset.whole(shared))
-            spend(max(len(value["bytes"] or b"") - expected, 0) * repeats[name, path], dataset)
-            return value
+                value = variants.encode(dataset.whole(shared))
+            spend(max(len(value[0] or b"") - expected, 0) * repeats[name, path], dataset)
+            return *value, path
 
         return self._per_row(files, paths, swmr[0].as_py(), read, variants.CARRIER)
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import itertools
 import struct
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -36,6 +35,8 @@ _NULL, _TRUE, _FALSE, _DECIMAL, _BINARY, _STRING = (bytes([number << 2]) for num
 #: First bytes, for four-byte counts and offsets.
 _ARRAY, _OBJECT, _METADATA = b"\x1f", b"\x7e", b"\xc1"
 
+#: The first two fields of a carrier.
+Variant = tuple[bytes | None, int]
 #: Encoded values: a matrix with a row for each when they are equally long.
 Encoded = np.ndarray | list[bytes]
 
@@ -61,18 +62,17 @@ def map_sql(entries: str) -> str:
     return f"map_from_entries(list_transform({entries}, lambda c: struct_pack(k := c.place, v := {exact_sql('c')})))"
 
 
-def carrier(value: pa.Array | None, place: str = "") -> dict[str, Any]:
+def encode(value: pa.Array | None) -> Variant:
     """`value` has one element, or is None for NULL."""
     if value is None or value.null_count:
-        return {"bytes": None, "restore": 0, "place": place}
+        return None, 0
     names: dict[bytes, int] = {}
     body = bytes(_encode(value, names)[0])
     leaf, rank = value.type, 0
     while pa.types.is_list(leaf) or pa.types.is_fixed_size_list(leaf):
         leaf, rank = leaf.value_type, rank + 1
     restore = list(_RESTORED).index(leaf) * _RANKS + rank + 1 if leaf in _RESTORED and rank < _RANKS else 0
-    metadata = _METADATA + _counted(list(names))
-    return {"bytes": metadata + body, "restore": restore, "place": place}
+    return _METADATA + _counted(list(names)) + body, restore
 
 
 def _encode(array: pa.Array, names: dict[bytes, int]) -> Encoded:

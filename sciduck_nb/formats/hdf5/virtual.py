@@ -31,7 +31,11 @@ class Mapping:
 
 
 def array_of(
-    handles: Handles, found: Found, by_library: ChunkedArray, open_source: Callable[[Found], ChunkedArray], depth: int
+    handles: Handles,
+    found: Found,
+    by_library: ChunkedArray,
+    open_source: Callable[[Handles, Found], ChunkedArray],
+    depth: int,
 ) -> ChunkedArray:
     """Reads the sources itself when each is a regular block of numbers. Otherwise the library reads them."""
     if depth >= DEEPEST:
@@ -47,7 +51,8 @@ def array_of(
         if names not in sources:
             with Handles() as own:
                 file, path = (name.replace("%b", "0").replace("%%", "%") for name in names)
-                sources[names] = open_source(_source(handles if file == "." else own, found, file, path))
+                holder = handles if file == "." else own
+                sources[names] = open_source(holder, _source(holder, found, file, path))
         origin = properties.get_virtual_srcspace(number)
         plain = not is_series and by_library.dtype.kind in "iufbc" and len(by_library.shape) == len(shape) > 0
         mappings.append(_mapping(found, sources[names], space, origin) if plain else None)

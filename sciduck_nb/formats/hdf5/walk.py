@@ -10,7 +10,7 @@ from h5py import h5d, h5g, h5l, h5o
 
 from sciduck_nb.errors import LimitError, ReadError, SourceError
 from sciduck_nb.formats.hdf5.datatypes import description, dtype_text
-from sciduck_nb.formats.hdf5.files import H5_ERRORS, Found, Handles, Hdf5File, is_at_rest, shown
+from sciduck_nb.formats.hdf5.files import H5_ERRORS, Found, Handles, Hdf5File, shown
 from sciduck_nb.formats.hdf5.headers import GROUP, PEEK_BYTES, Summary, summarise
 from sciduck_nb.formats.hdf5.references import address_of
 
@@ -101,7 +101,7 @@ class Walker:
         if file not in self._bases:
             handle = self.handles.open(file)
             properties = handle.id.get_create_plist()
-            usual = properties.get_sizes() == (8, 8) and not file.swmr and is_at_rest(file, handle.id)
+            usual = properties.get_sizes() == (8, 8) and not file.swmr and self.handles.is_at_rest(file)
             self._bases[file] = properties.get_userblock() if usual else None
         if (base := self._bases[file]) is None or not addresses:
             return {}
