@@ -14,7 +14,10 @@ from sciduck_nb.tables import fold_case
 WIDEST_LINE = 100
 #: Each finds, in a message, the name that it blames.
 _BLAMED = [
-    ("table", re.compile(r'name "([^".]+)\.\S+ does not exist because|Table with name (.+?) does not exist')),
+    (
+        "table",
+        re.compile(r'Table with name "([^".]+)\.\S+ does not exist because|Table with name (.+?) does not exist'),
+    ),
     ("table", re.compile(r"has no table '(.+?)'")),
     ("function", re.compile(r"Function with name (.+?) does not exist|argument types '(.+?)\(|Macro (\w+)\(\) does")),
     ("parameter", re.compile(r"The parameter \$(\S+) has no value")),

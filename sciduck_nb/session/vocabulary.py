@@ -52,9 +52,12 @@ class Vocabulary:
         tokens = tokenize(sql)
         known = {name.lower() for name in self.tables()}
         found: list[str] = []
-        for token, dot, part in zip(tokens, [*tokens[1:], None], [*tokens[2:], None, None], strict=False):
-            if token.value.lower() in known or (token.kind == "string_const" and self._is_source(token.value)):
-                found += self.columns(token.value, part.value if dot and dot.text == "." and part else None)
+        for index, token in enumerate(tokens):
+            # A string anywhere else is only a value, and a URL in it must not be fetched.
+            is_table = index > 0 and tokens[index - 1].word in ("from", "join")
+            if (token.is_name and token.value.lower() in known) or (is_table and self._is_source(token.value)):
+                rest = tokens[index + 1 : index + 3]
+                found += self.columns(token.value, rest[1].value if rest[1:] and rest[0].text == "." else None)
         return list(dict.fromkeys(found))
 
     def columns(self, name: str, table: str | None = None) -> list[str]:

@@ -4,6 +4,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
 from traitlets.config import Config
 
+import sciduck_nb
 from sciduck_nb.display.settings import Settings, settings
 
 matplotlib.use("Agg")
@@ -33,16 +34,25 @@ class Notebook:
         return self.captured.stdout
 
 
-@pytest.fixture
-def notebook(weather):
+@pytest.fixture(scope="module")
+def shell():
     config = Config({"HistoryManager": {"enabled": False}, "InteractiveShell": {"colors": "nocolor"}})
     shell = InteractiveShell.instance(config=config)
-    shell.run_line_magic("load_ext", "sciduck_nb")
-    shell.push({"ds": weather.chunk(time=6)})
-    yield Notebook(shell)
-    shell.reset()
+    yield shell
     shell.cleanup()
     InteractiveShell.clear_instance()
+
+
+@pytest.fixture
+def notebook(shell, weather):
+    before = set(shell.user_ns)
+    sciduck_nb.load_ipython_extension(shell)
+    shell.push({"ds": weather.chunk(time=6)})
+    yield Notebook(shell)
+    for name in set(shell.user_ns) - before:
+        del shell.user_ns[name]
+    shell.config.pop("Scisql", None)
+    shell.InteractiveTB.set_mode("Context")
     vars(settings).update(vars(Settings()))
 
 

@@ -50,5 +50,5 @@ def test_python_cells_are_left_alone(notebook):
 
 
 def test_reloading_adds_no_second_completer(notebook):
-    notebook.run("%reload_ext sciduck_nb")
+    notebook.run("%load_ext sciduck_nb")
     assert len(notebook.shell.Completer.custom_matchers) == 1

@@ -47,14 +47,22 @@ def test_a_mistake_is_a_few_lines_about_the_users_sql(con, weather, query, place
     [
         "CREATE SECRET (TYPE s3, SECRET 'hunter2', KEY_IDD 'me')",
         "CREATE SECRET (TYPE s3, SECRET 'a' 'hunter2')",
-        "SELECT nope, 'http://me:hunter2@127.0.0.1/a.zarr'",
-        "SELECT 'http://127.0.0.1/a.zarr?token=hunter2'::INT",
+        "SELECT nope, 'http://me:hunter2@127.0.0.1/a'",
+        "SELECT 'http://127.0.0.1/a?token=hunter2'::INT",
     ],
 )
 def test_a_statement_that_may_hold_credentials_is_not_quoted(con, query):
     with pytest.raises(sciduck_nb.Error) as caught:
         con.sql(query).fetchall()
     assert "hunter2" not in str(caught.value)
+
+
+def test_near_matches_open_no_store_that_is_only_a_value(con, weather, tmp_path):
+    weather[["air"]].to_zarr(path := tmp_path / "weather.zarr", consolidated=False)
+    for query, offered in [(f"SELECT aer FROM '{path}'", True), (f"SELECT aer, '{path}'", False)]:
+        with pytest.raises(sciduck_nb.SqlError) as caught:
+            con.sql(query)
+        assert ("Did you mean air" in str(caught.value)) == offered
 
 
 def test_an_error_from_one_of_our_functions_keeps_its_type_and_words(con, tmp_path):
