@@ -1,8 +1,10 @@
 """What a query reads, and that zeros are never made."""
 
+import pickle
 import tracemalloc
 
 import anndata
+import cloudpickle
 import h5py
 import numpy as np
 import pandas as pd
@@ -10,8 +12,9 @@ import pytest
 import zarr
 from scipy import sparse
 
+from sciduck_nb.scan import streams
 from sciduck_nb.tables.sparse import SparseMatrix
-from tests.anndata_format.samples import CONTAINERS, dense, sample
+from tests.anndata_format.samples import CONTAINERS, dense, sample, written
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -98,6 +101,21 @@ def test_a_view_is_not_copied(con):
     tracemalloc.stop()
     assert got == [(7200,)]
     assert peak < matrix.nbytes / 10
+
+
+@pytest.mark.parametrize("kind", CONTAINERS)
+def test_tasks_can_leave_the_process(kind, con, tmp_path, monkeypatch):
+    def shipped(scan, *arguments, plan=streams.Scan.work):
+        work = plan(scan, *arguments)
+        work.tasks = [pickle.loads(cloudpickle.dumps(task)) for task in work.tasks]
+        return work
+
+    monkeypatch.setattr(streams.Scan, "work", shipped)
+    con.register("a", written(sample(), tmp_path / f"a.{kind}"))
+    counts = sample().layers["counts"]
+    assert len(con.sql("SELECT obs, cell_type FROM a.X WHERE counts > 0").fetchall()) == counts.nnz
+    totals = con.sql("SELECT cell_type, var, sum(counts) FROM a.X GROUP BY ALL").fetchall()
+    assert sum(row[2] for row in totals) == counts.sum()
 
 
 def test_offsets_past_two_to_the_31(con, tmp_path):

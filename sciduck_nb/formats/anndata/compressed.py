@@ -123,7 +123,10 @@ class CompressedMatrix(SparseMatrix):
         starts, stops, ranges = self._ranges(lines)
         indices, data = (_read_ranges(array, ranges, shared, tally) for array in (self.indices, self.data))
         indices = _read_only(indices if indices.dtype in (np.int32, np.int64) else indices.astype(np.int64))
-        bad, ordered = kernels.survey(starts, stops, indices, self.width)
+        if places is None:
+            bad, ordered = kernels.survey(starts, stops, indices, self.width)
+        else:
+            bad, ordered, *picked = kernels.pick(starts, stops, indices, as_array(across), places)
         if bad >= 0:
             found = indices[starts[bad] : stops[bad]]
             raise ReadError(
@@ -132,8 +135,7 @@ class CompressedMatrix(SparseMatrix):
             )
         indptr = np.append(0, np.cumsum(stops - starts))
         if places is not None:
-            most = min(indptr[-1], len(lines) * len(across)) if ordered else indptr[-1]
-            indptr, indices, offsets = kernels.pick(starts, stops, indices, as_array(across), places, ordered, most)
+            indptr, indices, offsets = picked
             data = data.take(offsets)
         elif indptr[-1] < len(indices):
             offsets = np.repeat(starts - indptr[:-1], stops - starts) + np.arange(indptr[-1])

@@ -1,4 +1,4 @@
-"""Loops over the entries of sparse lines. Only `survey` may be shown indices that have not passed it."""
+"""Loops over the entries of sparse lines. Only `survey` and `pick` may be shown indices that are not yet checked."""
 
 from typing import Any
 
@@ -9,56 +9,67 @@ _kernel: Any = numba.njit(nogil=True, cache=True)
 Array = np.ndarray
 
 
+@numba.njit(inline="always")
+def _inspect(part: Array, width: int) -> tuple[bool, bool]:
+    """Whether a line's indices are in range, and whether they increase."""
+    if len(part) == 0:
+        return True, True
+    later, falls = part[1:], False
+    for i in range(len(later)):
+        falls |= later[i] <= part[i]
+    low, high = part[0], part[-1]
+    if falls:
+        for i in range(len(part)):
+            low, high = min(low, part[i]), max(high, part[i])
+    return low >= 0 and high < width, not falls
+
+
 @_kernel
 def survey(starts: Array, stops: Array, indices: Array, width: int) -> tuple[int, bool]:
     """The first line with an index out of range, or -1; and whether the indices of every line increase."""
     ordered = True
     for line in range(len(starts)):
-        part = indices[starts[line] : stops[line]]
-        if len(part) == 0:
-            continue
-        later, falls = part[1:], False
-        for i in range(len(later)):
-            falls |= later[i] <= part[i]
-        low, high = part[0], part[-1]
-        if falls:
-            ordered = False
-            for i in range(len(part)):
-                low, high = min(low, part[i]), max(high, part[i])
-        if low < 0 or high >= width:
+        in_range, increases = _inspect(indices[starts[line] : stops[line]], width)
+        if not in_range:
             return line, ordered
+        ordered &= increases
     return -1, ordered
 
 
 @_kernel
-def pick(
-    starts: Array, stops: Array, indices: Array, across: Array, places: Array, ordered: bool, most: int
-) -> tuple[Array, Array, Array]:
-    """The entries at the positions `across`: their indptr, their places among those positions, and their offsets.
+def pick(starts: Array, stops: Array, indices: Array, across: Array, places: Array) -> tuple[Any, ...]:
+    """What `survey` gives, and then for the entries at the positions `across`: indptr, places and offsets.
 
-    `places` holds the place of each position, or -1.
+    `places` holds the place of each position among those, or -1.
     """
-    indptr = np.zeros(len(starts) + 1, np.int64)
-    found, offsets, count = np.empty(most + 1, np.int32), np.empty(most + 1, np.int64), 0
+    indptr, most = np.zeros(len(starts) + 1, np.int64), (stops - starts).sum() + 1
+    found, offsets, count, ordered = np.empty(most, np.int32), np.empty(most, np.int64), 0, True
+    lows = np.empty(len(across), np.int64)
     for line in range(len(starts)):
         start = starts[line]
         part = indices[start : stops[line]]
-        if ordered and 32 * len(across) < len(part):
+        in_range, increases = _inspect(part, len(places))
+        if not in_range:
+            return line, ordered, indptr, found, offsets
+        ordered &= increases
+        if increases and 16 * len(across) < len(part):
+            # The binary searches go in step, so that none waits for its own last load.
+            lows[:], size = 0, len(part)
+            while size > 1:
+                half = size >> 1
+                for place in range(len(across)):
+                    lows[place] += half * (part[np.uintp(lows[place] + half)] <= across[place])
+                size -= half
             for place in range(len(across)):
-                low, size = 0, len(part)
-                while size > 1:
-                    half = size >> 1
-                    low += half * (part[np.uintp(low + half)] <= across[place])
-                    size -= half
-                found[count], offsets[count] = place, start + low
-                count += part[low] == across[place]
+                found[count], offsets[count] = place, start + lows[place]
+                count += part[lows[place]] == across[place]
         else:
             for i in range(len(part)):
                 place = places[np.uintp(part[i])]
                 found[np.uintp(count)], offsets[np.uintp(count)] = place, start + i
                 count += place >= 0
         indptr[line + 1] = count
-    return indptr, found[:count], offsets[:count]
+    return -1, ordered, indptr, found[:count].copy(), offsets[:count]
 
 
 @_kernel

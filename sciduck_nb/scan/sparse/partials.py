@@ -23,7 +23,7 @@ from sciduck_nb.scan.reading import BlockReader
 from sciduck_nb.scan.selection import Positions, Selection, as_array, compact
 from sciduck_nb.scan.sparse.entries import Sweep, deciding_fields
 from sciduck_nb.scan.sparse.slabs import runs
-from sciduck_nb.scan.sparse.states import EntryAccumulator, EntryRoute, Zeros
+from sciduck_nb.scan.sparse.states import EntryAccumulator, EntryRoute, Relay, Zeros
 from sciduck_nb.scan.states import Measure
 from sciduck_nb.tables import Field, Grid, Piece, Shared, Task, Work
 from sciduck_nb.tables.arrow import numpy_dtype
@@ -65,6 +65,7 @@ class EntryFolder(Folder):
         super().__init__(grid, selection, reduction)
         names = [*reduction.inputs, *(measure.column for measure in reduction.measures if measure.column)]
         used = [*(self.fields[name] for name in names), *(field for _, field in self.comparisons)]
+        self.relay = None if any("moments" in measure.states for measure in reduction.measures) else Relay()
         #: The labels that the measures use, on which their outcome at zero may depend.
         self.inputs = {dim: [field for field in used if field.dims == (dim,)] for dim in grid.dims}
 
@@ -140,6 +141,8 @@ class EntryFolder(Folder):
         piece, classes = Piece(), self.reduction.classes
         tall, heights = np.unique(classes[sweep.major].of(lines), return_counts=True)
         wide, states, widths = np.unique(classes[sweep.minor].of(sweep.across), return_inverse=True, return_counts=True)
+        if self.relay:
+            self.relay.start(tall.tobytes())
         covered, cells = {sweep.major: tall, sweep.minor: wide}, np.outer(heights, widths).reshape(-1)
         scattered, lookup = len(wide) > 1, None if len(wide) == len(states) else states.astype(np.int32)
         measures, zeros = [*self.reduction.measures, _PASSED], self._zeros_by_state(covered, shared)
@@ -162,6 +165,8 @@ class EntryFolder(Folder):
                 if counts_stored:
                     stored.add(np.zeros(reader.size, bool), None, True, route)
 
+        if self.relay and not self.relay.finish(tall.tobytes(), cells, [*active, stored]):
+            return piece
         entries = stored.arrays.get("count", np.zeros_like(cells))
         for accumulator in active:
             accumulator.add_zeros(cells, cells - entries)

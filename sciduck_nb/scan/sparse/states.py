@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import threading
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -86,8 +89,8 @@ class EntryAccumulator(Accumulator):
             with np.errstate(all="ignore"):
                 self._absorb(once.arrays, unstored)
 
-    def _absorb(self, once: dict[str, np.ndarray], times: np.ndarray) -> None:
-        """Add, many times over, states that hold at most one value."""
+    def _absorb(self, once: dict[str, np.ndarray], times: np.ndarray | int) -> None:
+        """Add other states, many times over. Those with moments must hold at most one value."""
         own = self.arrays
         if "shift" in once:
             seen = self._array("moment_count", np.int64) > 0
@@ -105,3 +108,36 @@ class EntryAccumulator(Accumulator):
         if not self.arrays:
             nowhere = Route(_ONE_ROW, _ONE_ROW, _ONE_ROW, _ONE_ROW, True)
             super().add(np.zeros(1, self.original), None, True, nowhere)
+
+    def merge(self, other: EntryAccumulator) -> None:
+        """Take in the same states from other entries. Moments cannot be merged this way."""
+        self._absorb(other.arrays, 1)
+
+
+class Relay:
+    """Tasks that run together on the same states pass theirs to the one that ends last, for fewer partial rows."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._running: Counter[bytes] = Counter()
+        self._held: dict[bytes, tuple[np.ndarray, Sequence[EntryAccumulator]]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A task on a cluster may be run again, so there it has no relay."""
+        return type(None), ()
+
+    def start(self, key: bytes) -> None:
+        with self._lock:
+            self._running[key] += 1
+
+    def finish(self, key: bytes, cells: np.ndarray, accumulators: Sequence[EntryAccumulator]) -> bool:
+        """Add to these what earlier tasks left. False if they are in turn left to a task that is still running."""
+        with self._lock:
+            if held := self._held.pop(key, None):
+                cells += held[0]
+                for own, other in zip(accumulators, held[1], strict=True):
+                    own.merge(other)
+            self._running[key] -= 1
+            if self._running[key]:
+                self._held[key] = cells, accumulators
+            return not self._running[key]
