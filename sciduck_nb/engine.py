@@ -90,7 +90,9 @@ class Engine:
         connection = duckdb.connect(database, read_only=read_only, config=settings)
         # Otherwise DuckDB would take our own local variables for tables.
         connection.execute("SET python_enable_replacements = false").fetchall()
-        connection.execute("SET enable_progress_bar = false").fetchall()
+        # In Jupyter without ipywidgets the bar is already off, and setting it raises.
+        if connection.execute("SELECT current_setting('enable_progress_bar')").fetchall()[0][0]:
+            connection.execute("SET enable_progress_bar = false").fetchall()
         return cls(connection)
 
     def mount(self, source: Any) -> Any:
