@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import io
 import posixpath
 from collections.abc import Callable, Hashable, Sequence
@@ -12,7 +11,7 @@ from urllib.parse import quote, unquote
 
 from sciduck_nb.storage.blocks import BlockFile, Blocks
 from sciduck_nb.storage.location import Buffer, Location, NotListable
-from sciduck_nb.storage.ranges import coalesce
+from sciduck_nb.storage.ranges import Merger
 from sciduck_nb.storage.secrets import Keyring
 from sciduck_nb.storage.stores import Reply, Status, Store, store_for
 from sciduck_nb.storage.threads import gather
@@ -31,6 +30,7 @@ class _Seen:
     #: All of it, from a server that ignores ranges.
     whole: Reply | None = None
     blocks: Blocks = field(default_factory=Blocks)
+    merger: Merger = field(default_factory=Merger)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Seen, (self.status, self.stamped)
@@ -69,16 +69,9 @@ class RemoteLocation(Location):
 
     def read_ranges(self, ranges: Sequence[tuple[int, int]]) -> list[Buffer]:
         kept = [self._seen.blocks.covering(start, stop) for start, stop in ranges]
-        spans = coalesce(pair for pair, data in zip(ranges, kept, strict=True) if data is None)
-        replies = gather(self._fetch, [slice(*span) for span in spans])
-        starts = [start for start, _ in spans]
-
-        def fetched(start: int, stop: int) -> Buffer:
-            reply = replies[bisect.bisect(starts, start) - 1]
-            is_all = start == reply.start and stop - start >= len(reply.data)
-            return reply.data if is_all else memoryview(reply.data)[start - reply.start : stop - reply.start]
-
-        return [fetched(*pair) if data is None else data for pair, data in zip(ranges, kept, strict=True)]
+        wanted = [pair for pair, data in zip(ranges, kept, strict=True) if data is None]
+        fetched = iter(self._seen.merger.read(self._fetch, wanted) if wanted else ())
+        return [next(fetched) if data is None else data for data in kept]
 
     def read_tail(self, count: int) -> Buffer:
         return gather(self._fetch, [slice(-count, None)])[0].data[-count:] if count else b""

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from sciduck_nb.errors import SourceError
-from sciduck_nb.storage import Access, NotListable, read_all
+from sciduck_nb.storage import Access, NotListable, gather, read_all
 from sciduck_nb.storage.stores import http
 from tests.remote.conftest import DATA
 from tests.remote.servers import program
@@ -26,6 +26,14 @@ def test_near_ranges_share_a_request_and_far_ones_overlap(server, file):
     assert file.read_ranges(ranges) == [DATA[start:stop] for start, stop in ranges]
     assert (len(server.requests), server.most_at_once) == (3, 3)
     assert file.size() == len(DATA) and len(server.requests) == 3
+
+
+def test_readers_of_one_file_share_requests(server, file):
+    server.delay = 0.2
+    file.read_range(0, 1)
+    starts = range(0, len(DATA), 1 << 14)
+    assert b"".join(gather(lambda start: file.read_range(start, start + (1 << 14)), starts)) == DATA
+    assert len(server.requests) < len(starts) / 2
 
 
 @pytest.mark.parametrize("fault", [408, 429, 500, 503, "reset", "short"])
