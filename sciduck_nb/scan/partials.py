@@ -184,12 +184,16 @@ class Folder:
                 len(span) if self.reduction.classes[dim].of_position is None else key_of(span)
                 for dim, span in block.items()
             )
-            if key not in repeats:
+            if key not in repeats and size == 1:
+                # One state needs no number for each position, of which a 1-D block has a million.
+                first = np.zeros(1, np.int64)
+                repeats[key] = [first] * len(shape), Route(first, first, first + cell_count(block), first, False), [0]
+            elif key not in repeats:
                 local = [covered[dim].searchsorted(self.reduction.classes[dim].of(span)) for dim, span in block.items()]
                 offsets = [ids * stride for ids, stride in zip(local, strides_of(shape), strict=True)]
                 repeats[key] = local, Route.of(offsets), [0]
             _, route, seen = repeats[key]
-            seen[0] += 1
+            seen[0] += cell_count(block) if size == 1 else 1
             self._add(BlockReader(block, shared, piece, self.reused), route, accumulators, passed)
 
         if self.comparisons or self.reduction.mask_sql:
