@@ -5,6 +5,7 @@ python -m tests.benchmarks.zarr_layouts [zstd] [sharded] [packed] [listing]
 
 import shutil
 import sys
+import time
 
 import xarray as xr
 import zarr
@@ -40,16 +41,26 @@ def store(layout):
     return str(path)
 
 
+def once(run):
+    """The peers take seconds, so they run once, after our runs have warmed the file cache."""
+    start = time.perf_counter()
+    answer = run()
+    return time.perf_counter() - start, answer
+
+
 def aggregates(con, layout):
     path = store(layout)
     dataset = xr.open_zarr(path, consolidated=False)
     engines, report = xarray_sql_engines(dataset), Report(layout, ["by path", "xarray-sql", "xarray + flox"])
+    for run in engines:
+        run("SELECT avg(t) FROM ds WHERE time < '2020-01-02'")
     for name, query in AGGREGATES.items():
+        BY_HAND[name](dataset.isel(time=slice(24))).compute()  # Compiles whatever flox needs.
         seconds = {}
         seconds["by path"], answer = timed(lambda: con.sql(query, tables={"ds": path, "regions": REGIONS}).to_pandas())
-        seconds["xarray-sql"], expected = min((timed(lambda: run(query)) for run in engines), key=lambda run: run[0])
+        seconds["xarray-sql"], expected = min((once(lambda: run(query)) for run in engines), key=lambda run: run[0])
         check_frames(answer, expected)
-        seconds["xarray + flox"], array = timed(lambda: BY_HAND[name](dataset).compute())
+        seconds["xarray + flox"], array = once(lambda: BY_HAND[name](dataset).compute())
         check_frames(answer, array.to_dataframe().reset_index()[answer.columns], rtol=1e-3)
         report.add(name, seconds)
     report.ratio("by path", "xarray-sql", 10)
