@@ -27,7 +27,7 @@ VALUE = "value"
 #: A task is worth about this many cells, of one block or of several.
 ROW_TASK_CELLS, FOLD_TASK_CELLS, LIMITED_TASK_CELLS = 1 << 20, 1 << 22, 1 << 16
 #: It reads them in strips of at most this many.
-LOCAL_STRIP_CELLS, REMOTE_STRIP_CELLS = 1 << 18, 1 << 21
+LOCAL_STRIP_CELLS, REMOTE_STRIP_CELLS = 1 << 20, 1 << 21
 MOST_TASK_BLOCKS = 64
 
 

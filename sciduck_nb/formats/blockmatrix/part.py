@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from sciduck_nb.formats.blockmatrix.headers import frame_ends
+from sciduck_nb.formats.blockmatrix import local
 from sciduck_nb.formats.hail import frames as framing
 from sciduck_nb.formats.hail.frames import BLOCK_MATRIX_SPEC, MOST_FRAME_BYTES, SIZE, STOP
 from sciduck_nb.formats.hail.metadata import Damage, reading
@@ -22,8 +22,8 @@ from sciduck_nb.storage import Location
 
 BLOCK_HEADER = struct.Struct("<iiB")
 USUAL_FRAME = 1 << 15
-#: How much is decompressed at a time: little enough to stay in the CPU's cache, or enough to be worth a request.
-LOCAL_BATCH, REMOTE_BATCH = 2 << 20, 16 << 20
+#: How much is decompressed at a time: enough to be worth a call, or a request.
+LOCAL_BATCH, REMOTE_BATCH = 8 << 20, 16 << 20
 
 
 class Run(NamedTuple):
@@ -47,6 +47,7 @@ class Part:
     def __init__(self, location: Location, origin: tuple[int, int], shape: tuple[int, int]) -> None:
         self.location, self.origin, self.shape = location, origin, shape
         self.remote = location.local_path is None
+        self._path = location.local_path if hasattr(os, "pread") else None
         self._length = BLOCK_HEADER.size + 8 * shape[0] * shape[1]
         self._lock = threading.RLock()
         self._row_major: bool | None = None
@@ -79,7 +80,8 @@ class Part:
         line_bytes = 8 * self.shape[self.row_major]
         starts = BLOCK_HEADER.size + lines * line_bytes + 8 * first
         step = max(1, (REMOTE_BATCH if self.remote else LOCAL_BATCH) // min(line_bytes, 8 * span + USUAL_FRAME))
-        values, decompressed = np.empty((len(lines), len(along))), 0
+        values = framing.allocate(8 * len(lines) * len(along)).view(np.float64).reshape(len(lines), len(along))
+        decompressed = 0
         for low in range(0, len(lines), step):
             batch = starts[low : low + step]
             # Tasks that share downloads take turns, so that each finds what the one before has kept.
@@ -116,8 +118,7 @@ class Part:
         runs: list[Run] = []
         with self._lock:
             if self._offsets[-1] < stops[-1]:
-                steps = not self.remote and hasattr(os, "pread")
-                runs = self._step_through() if steps else self._download(starts, stops)
+                runs = self._step_through(self._path) if self._path else self._download(starts, stops)
             places, offsets = self._places, self._offsets
         numbers = _frames_holding(offsets, starts, stops)
         sizes = offsets[numbers + 1] - offsets[numbers]
@@ -141,21 +142,24 @@ class Part:
         return data, inside, sum(len(run.data) for run in runs)
 
     def _read_frames(self, numbers: np.ndarray, places: np.ndarray, offsets: np.ndarray) -> Run:
-        """With one read for each run of neighbours."""
+        sizes = offsets[numbers + 1] - offsets[numbers]
+        if self._path:
+            with open(self._path, "rb", buffering=0) as file:
+                lengths = places[numbers + 1] - places[numbers]
+                return Run(numbers, local.read_frames(file.fileno(), places[numbers], lengths, sizes))
         breaks = np.flatnonzero(np.diff(numbers) > 1)
         starts, stops = places[numbers[np.append(0, breaks + 1)]], places[numbers[np.append(breaks, -1)] + 1]
         parts = self.location.read_ranges(list(zip(starts.tolist(), stops.tolist(), strict=True)))
         raw = np.frombuffer(parts[0] if len(parts) == 1 else b"".join(parts), np.uint8)
         frames = framing.find_frames(raw, BLOCK_MATRIX_SPEC)
-        if not np.array_equal(frames[:, SIZE], offsets[numbers + 1] - offsets[numbers]):
+        if not np.array_equal(frames[:, SIZE], sizes):
             raise Damage("it changed while it was being read")
         return Run(numbers, framing.decompress(raw, frames, BLOCK_MATRIX_SPEC))
 
-    def _step_through(self) -> list[Run]:
+    def _step_through(self, path: str) -> list[Run]:
         """The file has no index: a frame is found only from the header of the one before."""
-        assert self.location.local_path is not None
-        with open(self.location.local_path, "rb", buffering=0) as file:
-            places, offsets, impossible = frame_ends(file.fileno(), self._length)
+        with open(path, "rb", buffering=0) as file:
+            places, offsets, impossible = local.frame_ends(file.fileno(), self._length)
             if impossible:
                 raise Damage("a frame has an impossible length")
             if len(places) == 0 or offsets[-1] < self._length or file.seek(0, os.SEEK_END) < places[-1]:

@@ -46,11 +46,9 @@ class VariantTable:
                 )
 
     def within(self, intervals: Sequence[Interval]) -> HailTable:
-        possible = [
-            (contig, start, min(end, LAST_POSITION)) for contig, start, end in intervals if start <= LAST_POSITION
-        ]
-        contigs, starts, ends = ([interval[part] for interval in possible] for part in range(3))
-        return self.table.within_loci(contigs, starts, ends)
+        possible = [interval for interval in intervals if interval.start <= LAST_POSITION]
+        ends = [min(interval.end, LAST_POSITION) for interval in possible]
+        return self.table.within_loci([i.contig for i in possible], [i.start for i in possible], ends)
 
     def lookup(self, requests: Sequence[Request]) -> Work:
         intervals = [run for item in _positions(requests).items() for run in _runs(*item)]
