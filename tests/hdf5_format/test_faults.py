@@ -148,6 +148,15 @@ def test_a_decompression_bomb_is_refused(rows):
         rows("FROM h5_read('a.h5', 'x')")
 
 
+def test_absurd_shapes_are_refused(rows):
+    with h5py.File("a.h5", "w") as file:
+        file.create_dataset("wide", (1, 1 << 20, 1 << 20), "f8", chunks=(1, 1000, 1000))
+        file.create_dataset("long", (1 << 60,), "i1", chunks=(1000,))
+    for query in ["FROM h5_read('a.h5', 'wide')", "SELECT h5_read('a.h5', 'wide')", "FROM h5_read('a.h5', 'long')"]:
+        with pytest.raises(Error, match=r"in .*a\.h5.* over "):
+            rows(query)
+
+
 def test_a_missing_filter_is_named(rows):
     with h5py.File("a.h5", "w") as file:
         dataset = file.create_dataset("x", (4,), "i1", chunks=(4,), compression=399, allow_unknown_filter=True)

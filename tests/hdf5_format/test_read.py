@@ -8,6 +8,7 @@ import pytest
 
 import sciduck_nb
 from sciduck_nb import Error
+from sciduck_nb.formats.hdf5.datasets import Dataset
 from tests.conftest import OFFLINE
 
 
@@ -243,6 +244,28 @@ def test_globs_see_dot_files_and_stay_out_of_linked_folders(rows, write):
     os.symlink("nowhere", "d/broken.h5")
     assert rows("SELECT filename FROM h5_read('d/**/*.h5', 'x')") == [("d/.a.h5",), ("d/.hidden/b.h5",)]
     assert rows("SELECT filename FROM h5_read('d/*/*.h5', 'x')") == [("d/.hidden/b.h5",), ("d/link/c.h5",)]
+
+
+def test_files_that_are_alike_are_described_without_h5py(rows, monkeypatch):
+    random, expected = np.random.default_rng(0), []
+    unusual = {3: {"libver": "latest"}, 5: {"userblock_size": 512}}
+    for number in range(12):
+        x, y = random.integers(0, 99, (2, 20 + 7 * number, 2))
+        with h5py.File(f"{number:02}.h5", "w", **unusual.get(number, {})) as file:
+            for other in range(60 * number):
+                file.create_group(f"g/{random.choice(list('awz'))}{other}")
+            file["g/x"] = x.astype(">i4" if number == 7 else "<i4")
+            dataset = file.create_dataset("y", y.shape, "u1", chunks=(8, 1), shuffle=number == 9, compression="gzip")
+            dataset[8:], y[:8] = y[8:], 0
+            dataset.attrs.update({f"a{n}": np.zeros(40) for n in range(number)})
+        expected += zip(map(tuple, x.tolist()), map(tuple, y.tolist()), strict=True)
+    opened, describe = set(), Dataset.describe
+    monkeypatch.setattr(Dataset, "describe", lambda h, found: opened.add(str(found.file)[-5:-3]) or describe(h, found))
+    assert rows("FROM h5_read('*.h5', '/g/x', 'y')") == expected
+    assert opened == {"00", "03", "05", "07", "09"}
+    os.truncate("11.h5", os.path.getsize("11.h5") - 1)
+    with pytest.raises(Error, match="11.h5.*truncated"):
+        rows("SELECT count(*) FROM h5_read('*.h5', '/g/x', 'y')")
 
 
 @pytest.mark.parametrize("other", [np.int32([1]), np.int64(1), np.int64([[1]])])

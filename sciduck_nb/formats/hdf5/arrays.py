@@ -6,6 +6,7 @@ and filters allow. Everything else is left to h5py.
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ from h5py import h5d, h5s, h5t
 
 from sciduck_nb.errors import LimitError, ReadError
 from sciduck_nb.formats.hdf5 import filters, virtual
-from sciduck_nb.formats.hdf5.files import H5_ERRORS, Found, HandlePool, Handles, Hdf5File
+from sciduck_nb.formats.hdf5.files import H5_ERRORS, Found, HandlePool, Handles, Hdf5File, encoded
 from sciduck_nb.formats.strided import read_strided
 from sciduck_nb.tables import ChunkedArray, Region, Shared, regular_edges
 
@@ -84,7 +85,8 @@ class Hdf5Array(ChunkedArray):
         self.index: ChunkIndex | None = None
         self.edges = None
         if self.chunks:
-            self._describe_chunks(dataset)
+            if self._describe_chunks() <= FEW_CHUNKS and self.direct and self.indexed and not self.remote:
+                self.index = _chunk_index(dataset)
         elif self.remote and properties.get_external_count():
             raise ReadError(f"{label} keeps its values in other, raw files. Download them all to read it.")
         elif layout == h5d.CONTIGUOUS and (size := dataset.get_storage_size()) and self.direct:
@@ -92,7 +94,20 @@ class Hdf5Array(ChunkedArray):
             if self.address is not None and size < math.prod(self.extent) * self.stored.itemsize:
                 raise ReadError(f"{label} is damaged: its shape, {self.extent}, is larger than its storage.")
 
-    def _describe_chunks(self, dataset: Any) -> None:
+    def moved(
+        self, file: Hdf5File, stamp: Any, path: str, extent: Corner, address: int | None, index: ChunkIndex | None
+    ) -> Hdf5Array:
+        """A dataset that is stored in the same way, in another file."""
+        other = copy.copy(self)
+        other.file, other.stamp, other.remote = file, stamp, file.remote
+        other.path, other.label = encoded(path), f"{path} in {file}"
+        other.extent, other.shape, other.address, other.index = extent, extent + self.stored.shape, address, index
+        if other.chunks:
+            other._describe_chunks()
+        return other
+
+    def _describe_chunks(self) -> int:
+        """Gives their number."""
         self.chunk_bytes = math.prod(self.chunks) * self.stored.itemsize
         if self.filters and self.chunk_bytes > MOST_CHUNK_BYTES:
             raise LimitError(f"{self.label} has compressed chunks of over 4 GiB. Rechunk it with h5repack.")
@@ -106,8 +121,7 @@ class Hdf5Array(ChunkedArray):
         self.edges = regular_edges(self.shape, (*steps, *self.stored.shape))
         self.reads_part = not self.filters
         self.indexed = self.remote or (count <= MOST_INDEXED and self.at_rest and not self.file.swmr)
-        if self.direct and self.indexed and count <= FEW_CHUNKS and not self.remote:
-            self.index = _chunk_index(dataset)
+        return count
 
     def read(self, region: Region, shared: Shared) -> np.ndarray:
         box, inner = region[: len(self.extent)], region[len(self.extent) :]
@@ -122,7 +136,8 @@ class Hdf5Array(ChunkedArray):
                 values = self._read_by_library(box, shared)
         finally:
             self.check_unchanged()
-        return values[(..., *inner)].astype(self.dtype, copy=False)
+        index: Any = (..., *inner)
+        return values[index].astype(self.dtype, copy=False)
 
     def check_unchanged(self) -> None:
         if self.stamp is not None and self.file.location.stamp() != self.stamp:
@@ -251,7 +266,7 @@ class Hdf5Array(ChunkedArray):
         return [(corner, place[2], part) for corner, place, part in zip(corners, places, parts, strict=True)]
 
     def _look_up(self, corners: list[Corner], shared: Shared) -> list[tuple[Corner, int, Any]]:
-        stored = []
+        stored: list[Any] = []
         with HandlePool.of(shared).dataset(self.file, self.path) as dataset:
             for corner in corners:
                 try:

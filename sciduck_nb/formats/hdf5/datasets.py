@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -10,13 +11,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from sciduck_nb.errors import Error, ReadError, SourceError
+from sciduck_nb.errors import Error, LimitError, ReadError, SourceError
 from sciduck_nb.formats.hdf5.arrays import array_of
 from sciduck_nb.formats.hdf5.datatypes import kind_of
 from sciduck_nb.formats.hdf5.files import H5_ERRORS, Found, HandlePool, Handles, Hdf5File
 from sciduck_nb.formats.hdf5.references import References, paths_in
 from sciduck_nb.formats.hdf5.values import Kind, Reading, shaped
 from sciduck_nb.tables import ChunkedArray, Path, Shared
+
+MOST_VALUES = 1 << 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +68,11 @@ class Dataset:
 
     def values(self, shared: Shared, *leading: slice) -> np.ndarray:
         region = (*leading, *(slice(0, size) for size in self.array.shape[len(leading) :]))
+        if math.prod(max(part.stop - part.start, 1) for part in region) > MOST_VALUES:
+            raise LimitError(
+                f"{self.label} has shape {self.shape}: over {MOST_VALUES:,} values would be read at once. "
+                "Use h5_grid(file, path), which gives a row for each element."
+            )
         try:
             return self.array.read(region, shared)
         except Error:

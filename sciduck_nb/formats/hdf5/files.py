@@ -255,7 +255,7 @@ class HandlePool:
     @contextmanager
     def dataset(self, file: Hdf5File, path: bytes) -> Iterator[Any]:
         with self._lock:
-            handles, datasets = self._files[file] = self._files.pop(file, None) or (Handles(), {})
+            handles, datasets = self._files[file] = self._files.pop(file, (Handles(), {}))
             if path not in datasets:
                 datasets[path] = handles.dataset(file, path).id
             self._users[file] += 1

@@ -114,7 +114,7 @@ class PerFile(Records):
         self, fileset: FileSet, columns: Sequence[Column], rows_per_file: int, opened: Sequence[Hdf5File] = ()
     ) -> None:
         named = fileset.name_column(columns)
-        self.files, self.name_column = fileset.files, named and named.name
+        self.files, self.name_column = fileset.files, named.name if named else None
         everything = [*columns, named] if named else columns
         super().__init__(fileset.label, everything, rows_per_file * len(self.files), fileset.stamp(opened))
 

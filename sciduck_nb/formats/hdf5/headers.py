@@ -8,15 +8,15 @@ from __future__ import annotations
 
 import functools
 import struct
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sciduck_nb.formats.hdf5.datatypes import dtype_text
 
 #: How much of a header to fetch.
 PEEK_BYTES = 512
-_DATASPACE, _LINK_INFO, _DATATYPE, _SYMBOL_TABLE = 0x01, 0x02, 0x03, 0x11
-_SHARED = 2
-_MESSAGE_V1, _MESSAGE_V2 = struct.Struct("<HHB"), struct.Struct("<BHB")
+DATASPACE, _LINK_INFO, DATATYPE, SYMBOL_TABLE = 0x01, 0x02, 0x03, 0x11
+SHARED = 2
+MESSAGE_V1, _MESSAGE_V2 = struct.Struct("<HHB"), struct.Struct("<BHB")
 
 
 class Summary(NamedTuple):
@@ -33,7 +33,7 @@ GROUP = Summary("group")
 def summarise(header: bytes) -> Summary | None:
     try:
         if header[0] == 1:
-            return _from_messages(header, 16, 16 + int.from_bytes(header[8:12], "little"), _MESSAGE_V1, 8)
+            return _from_messages(header, 16, 16 + int.from_bytes(header[8:12], "little"), MESSAGE_V1, 8)
         if header[:5] != b"OHDR\x02":
             return None
         flags = header[5]
@@ -43,15 +43,15 @@ def summarise(header: bytes) -> Summary | None:
         if stop + 4 > len(header) or _checksum()(header[:stop]) != int.from_bytes(header[stop : stop + 4], "little"):
             return None
         return _from_messages(header, start, stop, _MESSAGE_V2, 6 if flags & 4 else 4)
-    except (IndexError, struct.error):
+    except (IndexError, ValueError, struct.error):
         return None
 
 
 @functools.cache
-def _checksum() -> functools.partial[int]:
+def _checksum() -> Any:
     from numcodecs.jenkins import jenkins_lookup3
 
-    return functools.partial(jenkins_lookup3)
+    return jenkins_lookup3
 
 
 def _from_messages(header: bytes, place: int, stop: int, layout: struct.Struct, prefix: int) -> Summary | None:
@@ -59,12 +59,12 @@ def _from_messages(header: bytes, place: int, stop: int, layout: struct.Struct, 
     while place + prefix <= stop:
         number, size, flags = layout.unpack_from(header, place)
         place += prefix
-        if number in (_SYMBOL_TABLE, _LINK_INFO):
+        if number in (SYMBOL_TABLE, _LINK_INFO):
             return GROUP
-        if number in (_DATASPACE, _DATATYPE):
-            if flags & _SHARED or place + (size if number == _DATASPACE else 8) > len(header):
+        if number in (DATASPACE, DATATYPE):
+            if flags & SHARED or place + (size if number == DATASPACE else 8) > len(header):
                 return None
-            if number == _DATASPACE:
+            if number == DATASPACE:
                 space = header[place : place + size]
             else:
                 type = header[place : place + 8]
@@ -75,10 +75,17 @@ def _from_messages(header: bytes, place: int, stop: int, layout: struct.Struct, 
 
 
 @functools.lru_cache(maxsize=1024)
-def _dataset(space: bytes, type: bytes) -> Summary | None:
+def _dataset(space: bytes, type: bytes) -> Summary:
+    return Summary("dataset", dtype_text(type), shape_in(space))
+
+
+def shape_in(space: bytes) -> tuple[int, ...] | None:
+    """The shape that a dataspace message gives. It is None for a null dataspace."""
     version, rank = space[0], space[1]
     if version not in (1, 2):
-        return None
-    is_null = version == 2 and space[3] == 2
-    shape = None if is_null else struct.unpack_from(f"<{rank}Q", space, 8 if version == 1 else 4)
-    return Summary("dataset", dtype_text(type), shape)
+        raise ValueError(f"a dataspace has version {version}")
+    start = 8 if version == 1 else 4
+    shape = struct.unpack_from(f"<{rank}Q", space, start)
+    if space[2] & 1 and any(map(int.__gt__, shape, struct.unpack_from(f"<{rank}Q", space, start + 8 * rank))):
+        raise ValueError("a dataspace is larger than its own limit")
+    return None if version == 2 and space[3] == 2 else shape

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import pyarrow as pa
 
 from sciduck_nb.errors import SourceError, SqlError, listed
 from sciduck_nb.formats import Call
+from sciduck_nb.formats.hdf5.alike import Models
 from sciduck_nb.formats.hdf5.batches import Part, Spans, work_on
 from sciduck_nb.formats.hdf5.datasets import Dataset
 from sciduck_nb.formats.hdf5.files import Handles
@@ -39,15 +41,18 @@ def h5_read(call: Call) -> Table:
     return call.apply(table)
 
 
-def _describe(named: Named, wanted: Sequence[Wanted]) -> Part:
+def _describe(named: Named, wanted: Sequence[Wanted], models: Models | None = None) -> Part:
+    datasets = models.describe(named.file) if models else None
+    if datasets is None:
+        paths = [path for column in wanted for path in (column.path, column.boundaries) if path is not None]
+        with Handles() as handles:
+            datasets = {path: Dataset.describe(handles, handles.dataset(named.file, path)) for path in paths}
     sources: dict[str, Dataset | RunColumn] = {}
-    with Handles() as handles:
-        for column in wanted:
-            if column.path is not None:
-                sources[column.name] = values = Dataset.describe(handles, handles.dataset(named.file, column.path))
-                if column.boundaries is not None:
-                    boundaries = Dataset.describe(handles, handles.dataset(named.file, column.boundaries))
-                    sources[column.name] = RunColumn(boundaries, values, column.ends)
+    for column in wanted:
+        if column.path is not None:
+            sources[column.name] = values = datasets[column.path]
+            if column.boundaries is not None:
+                sources[column.name] = RunColumn(datasets[column.boundaries], values, column.ends)
     lengths = {name: s.shape[0] for name, s in sources.items() if isinstance(s, Dataset) and s.shape}
     runs = [source for source in sources.values() if isinstance(source, RunColumn)]
     if runs and not lengths:
@@ -90,14 +95,15 @@ class Rows(PerFile):
         if len(self.files) > 1:
             return None
         for column in self.columns:
-            source, common = part.sources.get(column.name), {"name": column.name, "hidden": column.hidden}
+            source = part.sources.get(column.name)
+            field = partial(Field, name=column.name, type=column.type, hidden=column.hidden)
             if column.name == self.name_column:
                 array, codec = MemoryArray(np.array(0)), Lookup(pa.array([part.named.name]))
-                fields.append(Field(**common, type=column.type, dims=(), array=array, codec=codec, role="coordinate"))
+                fields.append(field(dims=(), array=array, codec=codec, role="coordinate"))
             elif source is None:
                 fields.append(Field.positions(column.name, "row", part.count))
             elif isinstance(source, Dataset) and source.shape == (part.count,) and _is_plain(source):
-                fields.append(Field(**common, type=column.type, dims=("row",), array=source.array, nan_is_null=False))
+                fields.append(field(dims=("row",), array=source.array, nan_is_null=False))
             else:
                 return None
         return Grid(self.label, {"row": part.count}, fields, self.stamp)
@@ -106,13 +112,25 @@ class Rows(PerFile):
         """Every file is checked before any row is given."""
         if self.narrowed is not None:
             return self.narrowed
-        for named in fetched_ahead([named for named in dict.fromkeys(self.files) if named not in self.described]):
-            part = _describe(named, self.wanted)
+        unknown = [named for named in dict.fromkeys(self.files) if named not in self.described]
+        models = self._models() if unknown else None
+        for named in fetched_ahead(unknown):
+            part = _describe(named, self.wanted, models)
             self._check_agrees(part)
             self.described[named] = part
         parts = [self.described[named] for named in self.files]
         self._warn_of_cuts(parts)
         return parts
+
+    def _models(self) -> Models:
+        datasets = {}
+        for column in self.wanted:
+            source = self.first.sources.get(column.name)
+            if isinstance(source, RunColumn):
+                datasets.update({str(column.path): source.values, str(column.boundaries): source.boundaries})
+            elif source is not None:
+                datasets[str(column.path)] = source
+        return Models(self.first.named.file, datasets)
 
     def _check_agrees(self, part: Part) -> None:
         for column in self.wanted:

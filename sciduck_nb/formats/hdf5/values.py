@@ -134,7 +134,7 @@ class Text(Kind):
         if reading.text == "bytes":
             return blobs
         texts = pa.array([item.decode(errors="ignore") for item in items])
-        return pa.UnionArray.from_sparse(pa.array(np.int8(invalid)), [texts, blobs])
+        return pa.UnionArray.from_sparse(pa.array(np.array(invalid, np.int8)), [texts, blobs])
 
 
 class Opaque(Kind):
@@ -238,13 +238,15 @@ class Sequence(Kind):
 class Shaped(Kind):
     """An array type, or the inner axes of a dataset or attribute. Its values have those as further axes."""
 
+    item: Kind
+    shape: tuple[int, ...]
+
     def __init__(self, item: Kind, shape: tuple[int, ...], as_lists: bool, memory: Any = None) -> None:
         if isinstance(item, Shaped):
-            item, shape = item.item, shape + item.shape
+            shape, item = shape + item.shape, item.item
         # Only an array type is read as such, and NumPy cannot describe an item of any size.
         super().__init__(item.dtype if memory is None else np.dtype((item.dtype, shape)), memory)
-        self.item: Kind = item
-        self.shape: tuple[int, ...] = shape
+        self.item, self.shape = item, shape
         self.width = math.prod(shape) * item.width
         self.as_lists = as_lists or not 0 < self.width < WIDE_ROW_BYTES
         self.arrow, self.sql = item.arrow, item.sql

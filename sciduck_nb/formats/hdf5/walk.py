@@ -17,6 +17,8 @@ from sciduck_nb.formats.hdf5.references import address_of
 #: Links to groups can multiply the paths in a tiny file without bound.
 MOST_REPEATED_PATHS = 1_000_000
 DEEPEST_TREE = 1000
+#: Fewer remote headers than this are likely to be in blocks that the library has fetched already.
+FEWEST_FETCHED = 32
 
 
 class Entry(NamedTuple):
@@ -103,7 +105,7 @@ class Walker:
             properties = handle.id.get_create_plist()
             usual = properties.get_sizes() == (8, 8) and not file.swmr and self.handles.is_at_rest(file)
             self._bases[file] = properties.get_userblock() if usual else None
-        if (base := self._bases[file]) is None or not addresses:
+        if (base := self._bases[file]) is None or len(addresses) < (FEWEST_FETCHED if file.remote else 1):
             return {}
         headers = file.location.read_ranges([(base + address, base + address + PEEK_BYTES) for address in addresses])
         return dict(zip(addresses, map(summarise, map(bytes, headers)), strict=True))
