@@ -37,6 +37,7 @@ FURTHER = [
     "SELECT doublet, sum(X + batch * weight), count(X / batch) FROM a.X WHERE X + weight > 1 GROUP BY ALL",
     "SELECT var, sum(CASE WHEN cell_type = 'T' THEN X END), avg(nullif(X, 0)) FROM a.X GROUP BY ALL",
     "SELECT obs, sum(counts) FILTER (mito) / sum(counts) FROM a.X GROUP BY obs",
+    "SELECT var, count(X), avg(counts) FROM a.X WHERE X = 0 AND counts < 1 GROUP BY ALL",
     "SELECT obs, sum(X), avg(X), count(X) FROM a.X GROUP BY obs",
     "SELECT var, avg(counts) FROM a.X GROUP BY var",
     "SELECT obs, var FROM a.X WHERE X IS NULL",
@@ -123,6 +124,26 @@ def test_containers(layout, container, expected, tmp_path):
     elif container != "memory":
         source = written(source, tmp_path / "a.h5ad", compression="gzip" if container == "gzip" else None)
     check(anndata.read_h5ad(source, backed="r") if container == "backed" else source, expected, ESSENTIAL)
+
+
+def generated_query(rng):
+    value = ["X", "counts", "X * counts", "(X > 0)::INT", "X + batch", "counts / weight", "nullif(counts, 0)", "X - 1"]
+    tests = ["X > 0", "X = 0", "X <= 1", "counts <> 0", "counts < 1", "X > counts", "X + weight < 2", "X IS NOT NULL"]
+    tests += ["mito", "batch = 1", "obs_idx = 3", "var_idx IN (2, 5, 9)", "cell_type <> 'B'", "X > 4 OR doublet"]
+    calls = [
+        f"{rng.choice(['sum', 'avg', 'count', 'min', 'max', 'var_pop'])}({rng.choice(value)})"
+        + (f" FILTER ({rng.choice(tests)})" if rng.random() < 0.2 else "")
+        for _ in range(rng.integers(1, 3))
+    ]
+    keys = rng.choice(["obs", "var", "cell_type", "mito", "batch"], rng.integers(3), replace=False)
+    where = " AND ".join(f"({test})" for test in ["true", *rng.choice(tests, rng.integers(3))])
+    return f"SELECT {', '.join([*keys, *calls, 'count(*)'])} FROM a.X WHERE {where} GROUP BY ALL"
+
+
+@pytest.mark.parametrize("seed", [0, *slow(*range(1, 12))])
+def test_generated_aggregates(seed, expected):
+    rng = np.random.default_rng(seed)
+    check(sample(["csr", "csc"][seed % 2]), expected, [generated_query(rng) for _ in range(20)])
 
 
 def test_without_optimisation(expected):

@@ -91,6 +91,7 @@ def with_annsql(path):
     start = time.perf_counter()
     database = AnnSQL(adata=anndata.read_h5ad(path))
     seconds = {"import": time.perf_counter() - start}
+    print(f"AnnSQL, import: {seconds['import']:.1f} s", flush=True)
     joined = "FROM X JOIN obs USING (cell_id) GROUP BY ALL"
     genes = [f"gene{number}" for number in range(GENES)]
     markers = ", ".join(f"avg({gene}), avg(({gene} > 0)::INT)" for gene in MARKERS)
@@ -103,7 +104,7 @@ def with_annsql(path):
         start = time.perf_counter()
         answer = database.query(query)
         seconds[name] = time.perf_counter() - start
-        print(f"AnnSQL, {name}: {seconds[name]:.1f} s after an import of {seconds['import']:.1f} s", flush=True)
+        print(f"AnnSQL, {name}: {seconds[name]:.1f} s", flush=True)
     check_frames(answer, with_scipy(path, name), rtol=1e-3)
     return seconds
 
@@ -123,7 +124,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cells", type=int, default=50_000)
     parser.add_argument("--gzip", action="store_true")
-    parser.add_argument("--annsql", action="store_true", help="it holds the dense matrix, so give it few cells")
+    parser.add_argument("--annsql", action="store_true", help="it makes the matrix dense, so give it few cells")
     options = parser.parse_args()
     path = in_new_process(generate, options.cells, "gzip" if options.gzip else None)
     peak = in_new_process(peak_megabytes, path)

@@ -147,7 +147,8 @@ class EntryFolder(Folder):
         scattered, lookup = len(wide) > 1, None if len(wide) == len(states) else states.astype(np.int32)
         measures, zeros = [*self.reduction.measures, _PASSED], self._zeros_by_state(covered, shared)
         *accumulators, passed = (
-            EntryAccumulator(measure, len(cells), scattered, one) for measure, one in zip(measures, zeros, strict=True)
+            EntryAccumulator(measure, len(cells), scattered, one, sees_all=not self.comparisons)
+            for measure, one in zip(measures, zeros, strict=True)
         )
         masked = bool(self.comparisons or self.reduction.mask_sql)
         active = [*accumulators, passed] if masked else accumulators

@@ -47,14 +47,17 @@ class Zeros:
 
 
 class EntryAccumulator(Accumulator):
-    def __init__(self, measure: Measure, size: int, scattered: bool, zeros: Zeros | None) -> None:
+    def __init__(
+        self, measure: Measure, size: int, scattered: bool, zeros: Zeros | None, sees_all: bool = False
+    ) -> None:
+        """`sees_all` promises that every entry is added, also those that do not count."""
         super().__init__(measure, size)
         self.zeros = zeros if zeros is not None and zeros.counted.any() else None
         splits = measure.splits_sum and "sum" in measure.states
         self.scatters = scattered and measure.states <= {"count", "sum"} and not splits
         self.scatters &= self.original.kind not in "Mm"
         #: Zeros that all count and add nothing need not be told from entries: the count starts from all the cells.
-        self.counts_down = bool(self.scatters and zeros and zeros.counted.all() and not zeros.values.any())
+        self.counts_down = bool(sees_all and self.scatters and zeros and zeros.counted.all() and not zeros.values.any())
 
     @property
     def needs_unstored(self) -> bool:
