@@ -16,8 +16,8 @@ from tests.benchmarks import grids
 from tests.benchmarks.harness import DATA, Report, timed
 from tests.conftest import OFFLINE
 
-#: Six-hourly steps of 181 x 360 cells. The default makes 95M cells.
-STEPS = int(os.environ.get("SCIDUCK_BENCH_STEPS", 1464))
+#: Six-hourly steps of 181 x 360 cells. The default makes 48M cells.
+STEPS = int(os.environ.get("SCIDUCK_BENCH_STEPS", 732))
 FILES = int(os.environ.get("SCIDUCK_BENCH_FILES", 2000))
 GZIP = {"zlib": True, "complevel": 1, "shuffle": True}
 
