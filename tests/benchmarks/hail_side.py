@@ -1,4 +1,4 @@
-"""Hail's half of `hail_tables`. It runs in Hail's environment: `make FOLDER`, `first FOLDER` or `SUITE FOLDER`."""
+"""Hail's half of `hail_tables`. It runs in Hail's environment: `make FOLDER`, `first FOLDER` or `warm FOLDER`."""
 
 import json
 import os
@@ -89,7 +89,7 @@ def queries(folder):
 
     windows = [(CONTIGS[n % 10], 900_000 * n + 1, 900_000 * n + 20_000) for n in range(100)]
     return {
-        "tables": {
+        "scans": {
             "variants: sum of a field": lambda: total(v, lambda t: t.AF),
             "variants: filter on three fields": lambda: v.aggregate(
                 agg.count_where((v.AF > 0.05) & (v.alleles[0] == "A") & hl.is_defined(v.rsid))
@@ -100,8 +100,6 @@ def queries(folder):
                 agg.filter(hl.len(g.filters) == 0, agg.sum(g.freq[0].AF))
             ),
             "sites: count by consequence": lambda: max(g.aggregate(agg.counter(g.vep.worst)).values()),
-        },
-        "genotypes": {
             "genotypes: mean depth": lambda: m.aggregate_entries(agg.mean(m.DP)),
             "genotypes: alternate alleles": lambda: alt_alleles(m),
             "genotypes: hets by sample": busiest_sample,
@@ -134,8 +132,8 @@ def main(action, folder):
         table = hl.read_table(f"{folder}/variants.ht")
         print("ANSWER", table.aggregate(hl.agg.sum(table.AF)))
     else:
-        print("ANSWER", json.dumps({name: timed(run) for name, run in queries(folder)[action].items()}))
+        timings = {suite: {name: timed(run) for name, run in runs.items()} for suite, runs in queries(folder).items()}
+        print("ANSWER", json.dumps(timings))
 
 
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+main(*sys.argv[1:])

@@ -1,4 +1,4 @@
-"""Tables and a MatrixTable against warm Hail: HAIL_PYTHON=... python -m tests.benchmarks.hail_tables [SUITE ...]"""
+"""Tables and a MatrixTable against warm Hail: HAIL_PYTHON=... python -m tests.benchmarks.hail_tables"""
 
 import json
 import math
@@ -15,7 +15,7 @@ from tests.conftest import OFFLINE
 FOLDER = DATA / "hail"
 SIDE = Path(__file__).with_name("hail_side.py")
 V, G, M = (f"'{FOLDER / name}'" for name in ("variants.ht", "sites.ht", "genotypes.mt"))
-GOALS = {"tables": 2, "genotypes": 2, "lookups": 10, "first": 5}
+GOALS = {"scans": 2, "lookups": 10, "first answer": 5}
 
 
 def within(contig, start, end):
@@ -48,31 +48,35 @@ def ask_hail(action):
 
 
 def first_answers():
-    """Seconds from starting Python to the first sum, with numba's cache already written."""
+    """Seconds from starting Python to its exit after one sum, with numba's cache already written."""
     script = "import sys, sciduck_nb; print(sciduck_nb.sql(sys.argv[1]).fetchall()[0][0])"
     command = [sys.executable, "-c", script, QUERIES["variants: sum of a field"]]
     ours = timed(lambda: float(subprocess.check_output(command)))
     start = time.perf_counter()
     answer = ask_hail("first")
-    yield "new process", ours, (time.perf_counter() - start, answer)
+    return ours, (time.perf_counter() - start, answer)
 
 
-def warm_answers(suite):
-    with sciduck_nb.connect(**OFFLINE) as con:
-        for name, theirs in ask_hail(suite).items():
-            yield name, timed(lambda: con.sql(QUERIES[name]).fetchall()[0][0]), theirs
+def report(suite, timings):
+    table = Report(suite, ["sciduck_nb", "Hail"])
+    for name, (ours, answer), (theirs, expected) in timings:
+        assert math.isclose(answer, expected, rel_tol=1e-9), (name, answer, expected)
+        table.add(name, {"sciduck_nb": ours, "Hail": theirs})
+    table.ratio("sciduck_nb", "Hail", GOALS[suite])
 
 
-def main(suites=()):
+def main():
     if not (FOLDER / "genotypes.mt" / "_SUCCESS").exists():
         run_in_hail(SIDE, "make", FOLDER)
-    for suite in suites or GOALS:
-        report = Report(suite, ["sciduck_nb", "Hail"])
-        for name, (ours, answer), (theirs, expected) in first_answers() if suite == "first" else warm_answers(suite):
-            assert math.isclose(answer, expected, rel_tol=1e-9), (name, answer, expected)
-            report.add(name, {"sciduck_nb": ours, "Hail": theirs})
-        report.ratio("sciduck_nb", "Hail", GOALS[suite])
+    with sciduck_nb.connect(**OFFLINE) as con:
+
+        def ours(name):
+            return timed(lambda: con.sql(QUERIES[name]).fetchall()[0][0])
+
+        for suite, theirs in ask_hail("warm").items():
+            report(suite, [(name, ours(name), timing) for name, timing in theirs.items()])
+    report("first answer", [("new process", *first_answers())])
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()
