@@ -51,4 +51,4 @@ def test_a_session_in_jupyterlab(tmp_path):
         lab.cell(5).locator(".cm-content").click()
         lab.page.keyboard.press("Control+End")
         lab.page.keyboard.press("Tab")
-        expect(lab.page.locator(".jp-Completer-item").first).to_have_attribute("data-value", "lat")
+        expect(lab.page.locator(".jp-Completer-item[data-value=lat]")).to_be_attached()

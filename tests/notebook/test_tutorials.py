@@ -56,6 +56,8 @@ def test_a_tutorial_runs_draws_and_is_right(path, folder, monkeypatch):
     client = NotebookClient(notebook, resources={"metadata": {"path": folder}}, on_cell_executed=measure)
     client.execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
-    assert [output for output in outputs if output.output_type == "error" or output.get("name") == "stderr"] == []
+    assert [output for output in outputs if output.output_type == "error"] == []
+    # On a busy machine, distributed remarks on how slowly its workers stop.
+    assert [o.text for o in outputs if o.get("name") == "stderr" and " - distributed." not in o.text] == []
     assert any("image/png" in output.get("data", ()) for output in outputs)
     assert max(memory) < 10**9
