@@ -39,8 +39,10 @@ def scan(path, repeats, started):
     first = BlockMatrix.read(path).sum()
     found = {"first answer": (time.time() - float(started), [first])}
     for name, job in jobs.items():
-        job(BlockMatrix.read(path))
-        found[name] = timed(lambda: job(BlockMatrix.read(path)), repeats)
+        # Listing entries takes so long that a warm-up on a corner, and one run, will do.
+        slow = job is over_threshold
+        job(BlockMatrix.read(path)[:500, :500] if slow else BlockMatrix.read(path))
+        found[name] = timed(lambda: job(BlockMatrix.read(path)), 1 if slow else repeats)
     return found
 
 
@@ -87,7 +89,7 @@ def ld(ht_path, bm_path, folder, repeats, encoding):
         return lambda: materialize(ht_path, bm_path, f"{folder}/{name}.parquet", f"{folder}/hail-{name}", encoding)
 
     timed(job("one"), 2)
-    return {name: timed(job(name), repeats) for name in ("one", "all")}
+    return {"one": timed(job("one"), repeats), "all": timed(job("all"), 1)}
 
 
 if __name__ == "__main__":
