@@ -75,7 +75,9 @@ class Renderer:
         if isinstance(table, Kept | Native):
             return {**ref, "column_name_alias": item.column_aliases, "sample": item.sample}
         names = [name for name in stream.schema.names if name != PLACEHOLDER]
-        columns = [table.by_name.get(fold_case(name)) for name in names]
+        # An ENUM of many categories is slow to parse, so only columns that are used get their SQL type.
+        used = table.by_name if item.named is None else item.named
+        columns = [table.by_name.get(name) if name in used else None for name in map(fold_case, names)]
         items = [typed(c) if c and c.cast else tree.column(name) for name, c in zip(names, columns, strict=True)]
         return tree.subquery(tree.select(items, ref), item.alias, item.column_aliases, item.sample)
 

@@ -251,6 +251,7 @@ class Resolver:
             self.inputs.notes.append(source.note)
         rewrites.prepare(source, self.catalog)
         binding = Binding(Scan(source), alias, redact(label), ref.get("column_name_alias", []), ref.get("sample"))
+        binding.named = None if binding.column_aliases else usage.only(alias)
         return binding, outputs_of(source)
 
     def _watch_file(self, text: str) -> None:

@@ -39,6 +39,8 @@ class Binding:
     sample: Node | None = None
     #: The hidden columns that the query names, in folded case.
     exposed: set[str] = field(default_factory=set)
+    #: The only columns that the query can use, in folded case, when that is plain to see.
+    named: set[str] | None = None
 
     @property
     def table(self) -> Table:

@@ -24,6 +24,11 @@ class Usage:
         self.only_extra = bool(self.names[""])
         aliases = {fold_case(item["alias"]) for item in node["select_list"] if item.get("alias")}
         self.aliases = aliases
+        #: Whether it may use columns without naming them.
+        self.implicit = any(
+            part.get("class") in ("STAR", "POSITIONAL_REFERENCE") or part.get("ref_type") == "NATURAL"
+            for part in tree.walk([value for key, value in node.items() if key != "cte_map"])
+        )
 
         clauses: list[Any] = [node["select_list"], [node["where_clause"]], node["group_expressions"]]
         for join in join_nodes(node["from_table"]):
@@ -66,6 +71,11 @@ class Usage:
 
     def of(self, alias: str) -> set[str]:
         return self.names[""] | self.names[fold_case(alias)]
+
+    def only(self, alias: str) -> set[str] | None:
+        """All the columns of a table that can be used, or None if that may be any."""
+        names = self.of(alias) | self.nested
+        return None if self.implicit or fold_case(alias) in names else names
 
     def has_star(self, alias: str) -> bool:
         return not self.only_extra and any(
