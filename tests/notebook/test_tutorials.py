@@ -51,7 +51,8 @@ def test_a_tutorial_runs_draws_and_is_right(path, folder, monkeypatch):
 
     def measure(**_):
         kernel = psutil.Process(client.km.provisioner.pid)
-        memory.append(sum(process.memory_info().rss for process in [kernel, *kernel.children(recursive=True)]))
+        # PSS counts once the libraries that a kernel shares with its workers.
+        memory.append(sum(process.memory_full_info().pss for process in [kernel, *kernel.children(recursive=True)]))
 
     client = NotebookClient(notebook, resources={"metadata": {"path": folder}}, on_cell_executed=measure)
     client.execute()
