@@ -92,6 +92,5 @@ def ld(ht_path, bm_path, folder, repeats, encoding):
     return {"one": timed(job("one"), repeats), "all": timed(job("all"), 1)}
 
 
-if __name__ == "__main__":
-    hl.init(master="local[*]", quiet=True, log="/dev/null")
-    print(json.dumps({"scan": scan, "table": write_table, "ld": ld}[sys.argv[1]](*sys.argv[2:])))
+hl.init(master="local[*]", quiet=True, log="/dev/null")
+print(json.dumps({"scan": scan, "table": write_table, "ld": ld}[sys.argv[1]](*sys.argv[2:])))
