@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from sciduck_nb.formats.hdf5.arrays import open_array
+from sciduck_nb.formats.hdf5.datasets import Dataset
 from sciduck_nb.formats.hdf5.files import Handles, Hdf5File
 from sciduck_nb.storage.location import LocalLocation, Location
 from sciduck_nb.tables import Shared
@@ -119,3 +120,14 @@ def test_a_file_that_this_process_has_open(tmp_path, opened, mode):
     with h5py.File(tmp_path / "a.h5", mode) as file:
         assert_reads_like(opened(tmp_path / "a.h5", "x"), np.arange(10))
         assert file["x"][3] == 3
+
+
+def test_a_described_dataset_pickles_with_its_type(tmp_path):
+    dtype = [("n", ">i2"), ("text", h5py.string_dtype()), ("items", h5py.vlen_dtype("u1"))]
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["x"] = np.array([(1, "é", np.uint8([2, 3]))], dtype)
+    with Handles() as handles:
+        dataset = Dataset.describe(handles, handles.dataset(Hdf5File(LocalLocation(str(tmp_path / "a.h5"))), "x"))
+    with Shared() as shared:
+        rows = pickle.loads(pickle.dumps(dataset)).rows(0, 1, shared)
+    assert rows.to_pylist() == [{"n": 1, "text": "é", "items": [2, 3]}]

@@ -62,6 +62,15 @@ def test_over_http(rows, one, tmp_path):
         assert rows(f"FROM h5_tree('{server.url}/a.h5')") == rows("FROM h5_tree('a.h5')")
 
 
+def test_many_chunks_over_http(one, tmp_path):
+    values = np.arange(60_000).reshape(300, 200)
+    with h5py.File("a.h5", "w") as file:
+        file.create_dataset("x", data=values, chunks=(2, 100), compression="gzip")
+    with WebServer(tmp_path) as server:
+        assert one(f"SELECT sum(x * dim_0) FROM '{server.url}/a.h5'") == values.sum(1) @ np.arange(300)
+        assert len(server.requests) < 60
+
+
 QUERIES = [
     "SELECT sum(x) FROM h5_read('a.h5', 'x')",
     "FROM h5_read('a.h5', 'x', 'text') LIMIT 1",

@@ -19,6 +19,7 @@ from h5py import h5d, h5s, h5t
 from sciduck_nb.errors import LimitError, ReadError
 from sciduck_nb.formats.hdf5 import filters, virtual
 from sciduck_nb.formats.hdf5.files import H5_ERRORS, Found, HandlePool, Handles, Hdf5File, encoded
+from sciduck_nb.formats.hdf5.raw import ChunkIndex, remote_index
 from sciduck_nb.formats.strided import read_strided
 from sciduck_nb.tables import ChunkedArray, Region, Shared, regular_edges
 
@@ -28,6 +29,8 @@ FEW_CHUNKS = 64
 MOST_INDEXED = 16_384
 #: When there are over a thousand chunks, small ones are presented to the scan in groups of up to this size.
 GROUP_BYTES = 256 << 10
+#: Remote chunks are fetched in runs of up to this decoded size, as long as this many runs remain to overlap.
+REMOTE_GROUP_BYTES, FEWEST_REMOTE_GROUPS = 4 << 20, 32
 #: The library is quicker than we are over a run of chunks smaller than this.
 TINY_CHUNK_BYTES = 4096
 MOST_EDGES = 1 << 22
@@ -35,8 +38,6 @@ MOST_CHUNK_BYTES = 4 << 30
 
 #: A chunk's first cell.
 Corner = tuple[int, ...]
-#: Each written chunk's address, stored size and filter mask.
-ChunkIndex = dict[Corner, tuple[int, int, int]]
 #: A dtype to read into, with the HDF5 type that describes it.
 Memory = tuple[np.dtype, Any]
 
@@ -113,13 +114,16 @@ class Hdf5Array(ChunkedArray):
             raise LimitError(f"{self.label} has compressed chunks of over 4 GiB. Rechunk it with h5repack.")
         counts = [-(-size // step) for size, step in zip(self.extent, self.chunks, strict=True)]
         steps, size, count = list(self.chunks), self.chunk_bytes, math.prod(counts)
-        for axis in reversed(range(len(steps))) if count > 1024 else ():
-            factor = max(1, min(counts[axis], GROUP_BYTES // size))
+        most = GROUP_BYTES if count > 1024 else 0
+        if self.remote:
+            most = max(most, min(REMOTE_GROUP_BYTES, count * size // FEWEST_REMOTE_GROUPS))
+        for axis in reversed(range(len(steps))):
+            factor = max(1, min(counts[axis], most // size))
             steps[axis], size = steps[axis] * factor, size * factor
         if any(length // step > MOST_EDGES for length, step in zip(self.extent, steps, strict=True)):
             raise LimitError(f"{self.label} has shape {self.extent}: over {MOST_EDGES:,} chunks along one axis.")
         self.edges = regular_edges(self.shape, (*steps, *self.stored.shape))
-        self.reads_part = not self.filters
+        self.reads_part = not self.filters or (self.remote and size > self.chunk_bytes)
         self.indexed = self.remote or (count <= MOST_INDEXED and self.at_rest and not self.file.swmr)
         return count
 
@@ -271,12 +275,15 @@ class Hdf5Array(ChunkedArray):
             for corner in corners:
                 try:
                     stored.append((corner, *dataset.read_direct_chunk(corner)))
-                except H5_ERRORS:
-                    continue  # Unwritten or damaged: the library's own read tells which.
+                except (*H5_ERRORS, MemoryError):
+                    # Unwritten, when h5py may get any size at all, or damaged. The library's own read tells which.
+                    continue
         return stored
 
     def _index(self, shared: Shared) -> ChunkIndex:
         def build() -> ChunkIndex:
+            if self.remote and (index := remote_index(self.file, self.path, len(self.extent))) is not None:
+                return index
             with HandlePool.of(shared).dataset(self.file, self.path) as dataset:
                 return _chunk_index(dataset)
 

@@ -190,8 +190,8 @@ class Handles:
                 whole = b"/" + b"/".join(reversed(steps))
                 if (current := h5o.open(top, whole, _one_link())).fileno == top.fileno:
                     return Found(file, whole, current, label)
-        current, trail = h5g.open(top, b"/"), list[bytes]()
         try:
+            current, trail = h5g.open(top, b"/"), list[bytes]()
             while steps:
                 step = steps.pop()
                 if not isinstance(current, h5g.GroupID) or not current.links.exists(step):

@@ -71,7 +71,10 @@ def entries_of(handles: Handles, file: Hdf5File, group: str | None) -> list[tupl
     """Each path with its entry: those of a group's members, or with None, of the whole file."""
     walker = Walker(handles)
     if group is None:
-        return list(walker.tree(handles.find(file, "/")))
+        try:
+            return list(walker.tree(handles.find(file, "/")))
+        except H5_ERRORS as error:
+            raise ReadError(f"Cannot list {file}: {error}") from error
     prefix = group if group.endswith("/") else f"{group}/"
     return [(prefix + entry.name, entry) for entry in walker.children(handles.find(file, group))]
 
