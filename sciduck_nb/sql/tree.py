@@ -170,7 +170,7 @@ def parts(holder: Any) -> Iterator[Node]:
     while pending:
         yield (part := pending.pop())
         if part["class"] not in ("CONSTANT", "COLUMN_REF"):
-            pending += reversed(children(part))
+            pending += children(part)[::-1]
 
 
 def overwrite(node: Node, other: Node) -> None:
