@@ -128,6 +128,7 @@ class Connection:
             _check_count(statements[-1], names.params)
             for text in statements:
                 result = self._submit_one(quote_schemas(replace_parameters(text, _named)), names, monitor)
+            result._query = query
             return result
 
         return self.call(submit_all, monitor, query, names=names)

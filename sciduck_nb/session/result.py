@@ -53,6 +53,8 @@ class Result(Inlinable):
         self._submitted_at = self._core.changes.clock
         self._kept: Kept | None = None
         self._previews: dict[int, Preview] = {}
+        #: The text that was submitted. Errors count their lines from its top.
+        self._query = statement.text
         #: Column names.
         self.columns: list[str] = signature.names
         #: Column types, as DuckDB writes them.
@@ -112,7 +114,7 @@ class Result(Inlinable):
         """The rows as a stream, in bounded memory."""
 
         def open_stream(submitted: Submitted) -> pa.RecordBatchReader:
-            stream = OpenStream(submitted, submitted.renderer.monitor, self._statement.text)
+            stream = OpenStream(submitted, submitted.renderer.monitor, self._query)
             self._core.release = stream.spool
             return reader_of(self._connection, stream)
 
@@ -203,7 +205,7 @@ class Result(Inlinable):
                 monitor.finish()
             return value
 
-        return self._connection.call(finishing, monitor, self._statement.text)
+        return self._connection.call(finishing, monitor, self._query)
 
     def _read(self, form: Form, fetch: Callable[[Submitted], T]) -> T:
         return self._call(lambda monitor: self._run(self._current(monitor), monitor, form, fetch), form == "stream")
