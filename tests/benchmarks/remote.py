@@ -5,6 +5,7 @@ python -m tests.benchmarks.remote [zarr] [hdf5] [latency]
 
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 
 import fsspec
@@ -49,16 +50,25 @@ def delayed_server():
         yield process.stdout.readline().strip()
 
 
+def once(run):
+    """For a peer that spends its time waiting, which varies little."""
+    start = time.perf_counter()
+    answer = run()
+    return time.perf_counter() - start, answer
+
+
 def zarr_suite(con, url):
     """First from the URL alone, and then with the store already open, which is how xarray-sql is used."""
     url, report = f"{url}/climate.zarr", Report("Zarr", ["by URL", "ds.sql", "xarray-sql", "xarray-sql with opening"])
     dataset = xr.open_zarr(url)
     opening, engines = timed(lambda: grids.xarray_sql_engines(xr.open_zarr(url)), 1)
+    for engine in engines:
+        engine(ZARR["one time step"])
     for name, query in ZARR.items():
         seconds = {}
         seconds["by URL"], answer = timed(lambda: con.sql(query, tables={"ds": url}).to_pandas())
         seconds["ds.sql"], same = timed(lambda: dataset.sql(query).to_pandas())
-        runs = [timed(lambda: engine(query), 1) for engine in engines]
+        runs = [once(lambda: engine(query)) for engine in engines]
         seconds["xarray-sql"], expected = min(runs, key=lambda run: run[0])
         seconds["xarray-sql with opening"] = seconds["xarray-sql"] + opening
         check_frames(answer, expected)
