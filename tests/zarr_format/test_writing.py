@@ -91,3 +91,11 @@ def test_nothing_is_replaced_or_left_behind(con, tmp_path, monkeypatch):
     assert sorted(tmp_path.rglob("*")) == before
     con.sql("COPY (SELECT x, v + 1 AS v FROM 'old.zarr') TO 'old.zarr' (OVERWRITE)")
     assert con.sql("FROM 'old.zarr'").fetchall() == [(1, 3)]
+
+
+@pytest.mark.parametrize("name", ["data.nc", "data.zarr.zip", "data.H5AD"])
+def test_csv_never_replaces_a_scientific_file(con, tmp_path, name):
+    (tmp_path / name).write_text("precious")
+    with pytest.raises(Error, match="COPY cannot write"):
+        con.sql(f"COPY (SELECT 1 AS x) TO '{tmp_path / name}'")
+    assert (tmp_path / name).read_text() == "precious"

@@ -12,6 +12,21 @@ from sciduck_nb.sql.tokens import Token, between_commas, closing
 if TYPE_CHECKING:
     from sciduck_nb.session.result import Result
 
+_UNWRITABLE = (
+    ".nc",
+    ".nc3",
+    ".nc4",
+    ".netcdf",
+    ".cdf",
+    ".zarr.zip",
+    ".ozx",
+    ".vcz",
+    ".vcz.zip",
+    ".h5",
+    ".hdf5",
+    ".h5ad",
+)
+
 
 def handle(request: Request) -> Result | None:
     if not request.starts_with("copy"):
@@ -29,6 +44,12 @@ def handle(request: Request) -> Result | None:
     if not target or (format is not None and str(_value(request, format)).lower() != "zarr"):
         return None
     path = _value(request, target) if target[0].word in ("$", "(") or len(target) == 1 else None
+    if isinstance(path, str) and format is None and path.lower().endswith(_UNWRITABLE):
+        # DuckDB would write CSV under that name, over any file that has it.
+        raise SqlError(
+            f"COPY cannot write {os.path.basename(path)}. Copy to a .zarr folder, "
+            "or use to_xarray() and xarray's own writers. For another format under this name, give FORMAT."
+        )
     if not isinstance(path, str) or (format is None and not path.rstrip("/").lower().endswith(".zarr")):
         return None
     if items and closing(tokens, opening) != len(tokens) - 1:
