@@ -188,3 +188,22 @@ def test_remote_files_are_read_in_part(con, tmp_path, format):
     with WebServer(tmp_path) as server:
         assert con.sql(f"SELECT max(v) FROM '{server.url}/a.nc' WHERE t = 20").fetchall() == [(values[20].max(),)]
         assert server.bytes_sent < values.nbytes / 5
+
+
+@pytest.mark.parametrize(
+    "reference", ["2000-01-31_06:30:00", "2000/01/31 06:30", "20000131T063000Z", "20000131 0630", "20000131"]
+)
+def test_reference_dates_as_models_write_them(con, tmp_path, reference):
+    xr.Dataset({"t": ("x", [2.0], {"units": f"hours since {reference}"})}).to_netcdf(tmp_path / "a.nc")
+    expected = "2000-01-31 02:00:00" if reference == "20000131" else "2000-01-31 08:30:00"
+    assert con.sql(f"SELECT t::VARCHAR FROM '{tmp_path}/a.nc'").fetchall() == [(expected,)]
+
+
+def test_a_variable_with_one_dimension_twice_is_found_by_name(con, tmp_path):
+    with netCDF4.Dataset(tmp_path / "a.nc", "w") as file:
+        file.createDimension("level", 2)
+        file.createVariable("ozone", "f4", ("level",))[:] = [1, 2]
+        file.createVariable("kernel", "f4", ("level", "level"))[:] = [[1, 2], [3, 4]]
+    con.register("a", str(tmp_path / "a.nc"))
+    for source in ("a", f"'{tmp_path}/a.nc'"):
+        assert con.sql(f"SELECT sum(kernel) FROM {source}").fetchall() == [(10,)]

@@ -161,3 +161,22 @@ def test_on_a_cluster(con):
     expected = [con.sql(query).fetchall() for query in queries]
     with distributed.Client(n_workers=1, host="127.0.0.1", dashboard_address=None):
         assert [con.sql(query).fetchall() for query in queries] == expected
+
+
+def test_files_run_across_the_calendar_reform(read):
+    parts = []
+    for year in (1700, 1500):
+        edges = xr.date_range(str(year), periods=3, calendar="standard", use_cftime=True).values
+        part = xr.Dataset({"v": ("time", [1, 2]), "time_bnds": (("time", "nv"), [edges[:2], edges[1:]])})
+        parts.append(part.assign_coords(time=("time", edges[:2], {"bounds": "time_bnds"})))
+        parts[-1].time.encoding["units"] = f"days since {year}-01-01"
+    expected = xr.concat(parts[::-1], "time")
+    assert [time for time, _ in read(parts, "FROM f ORDER BY time").fetchall()] == list(expected.time.values)
+    bounds = read(parts, "SELECT time_bnds FROM f ORDER BY time, nv", ", array_path := 'time_bnds'")
+    assert [edge for (edge,) in bounds.fetchall()] == list(expected.time_bnds.values.flat)
+
+
+def test_a_variable_added_in_later_files_keeps_filename(read, tmp_path):
+    parts = [climate("2000"), climate("2001").assign(wind=lambda ds: ds.air * 2)]
+    counts = read(parts, "SELECT filename, count(wind) FROM f GROUP BY 1 ORDER BY 1").fetchall()
+    assert counts == [(str(tmp_path / "0.nc"), 0), (str(tmp_path / "1.nc"), parts[1].wind.count())]

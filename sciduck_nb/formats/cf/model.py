@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -61,19 +61,19 @@ class Variable(ABC):
         return []
 
     def field(self, name: str, dims: tuple[str, ...], role: Role, options: Options) -> Field:
-        attrs = self.attrs
-        if self.shape[-1:] == (2,) and "calendar" not in attrs:
-            attrs = {**self.group.time_attrs_of_bounds(self.name), **attrs}
-        return decode(
+        inherited = self.group.time_attrs_of_bounds(self.name) if self.shape[-1:] == (2,) else {}
+        field = decode(
             self.stored(),
-            attrs,
+            {**inherited, **self.attrs},
             name=name,
             dims=dims,
-            role=role,
+            # Like the times that they bound, bounds may need another type for their values.
+            role="coordinate" if inherited else role,
             decode_times=options.decode_times,
             nan_is_null=options.nan_as_null,
             **self.storage(options),
         )
+        return replace(field, role=role)
 
 
 class Group(ABC):

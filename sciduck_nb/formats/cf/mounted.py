@@ -59,6 +59,12 @@ class Mounted(Collection):
 
     def choose(self, names: set[str], star: bool) -> str:
         listings, own = self._listings, self._grids
+        data = [
+            v for key, v in self.group.variables.items() if fold_case(key) in names and self.group.roles[key] == "data"
+        ]
+        if len(data) == 1 and not data[0].problem and len(set(data[0].dims)) < len(data[0].dims):
+            # A covariance matrix has one dimension twice, so it shares a table with nothing.
+            return _ARRAY + data[0].path
         holds = own is not None and any(m.role == "variable" and fold_case(k) in names for k, m in own.members.items())
         if own is None or not listings:
             if variable := self.default_array():

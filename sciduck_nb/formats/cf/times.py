@@ -39,11 +39,13 @@ _UNITS = {
 }
 _SINCE = re.compile(
     r"""\s*(?P<unit>\w+)\s+since\s+
-    (?P<year>[+-]?\d{1,6})(?:-(?P<month>\d\d?)(?:-(?P<day>\d\d?))?)?
-    (?:(?:\s+|T)(?P<hour>\d\d?)(?::(?P<minute>\d\d?)(?::(?P<second>\d\d?)(?:\.(?P<fraction>\d*))?)?)?)?
+    (?P<year>[+-]?\d{1,6})(?:[-/](?P<month>\d\d?)(?:[-/](?P<day>\d\d?))?)?
+    (?:(?:\s+|[T_])(?P<hour>\d\d?)(?::(?P<minute>\d\d?)(?::(?P<second>\d\d?)(?:\.(?P<fraction>\d*))?)?)?)?
     \s*(?:Z|UTC|GMT)?\s*(?:(?P<sign>[+-]|(?<=\s))(?P<zone_hour>\d\d?)(?::?(?P<zone_minute>\d\d))?)?\s*""",
     re.IGNORECASE | re.VERBOSE,
 )
+#: ISO 8601 without separators: 20000131 or 20000131T120000.
+_COMPACT = re.compile(r"(?<=\s)(\d{4})(\d\d)(\d\d)(?:[ T]?(\d\d)(\d\d)(\d\d)?)?(?![\d-])")
 _REFORM = dates.REFORM_DAY * dates.DAY
 
 
@@ -55,7 +57,7 @@ def decoded(field: Field, attrs: Mapping[str, Any]) -> Field | None:
     if str(attrs.get("dtype")).startswith("timedelta64") and (step := _step(units)):
         return replace(field, type=pa.duration("us"), array=Times(field.array, step, 0, "m8[us]"))
     calendar = dates.canonical(str(attrs.get("calendar") or "standard"))
-    parts = _SINCE.fullmatch(units)
+    parts = _SINCE.fullmatch(_COMPACT.sub(_separated, units, count=1))
     if parts is None or calendar not in (*dates.CALENDARS, "proleptic_gregorian"):
         return None
     step, origin = _step(parts["unit"]), _origin(parts, calendar)
@@ -76,6 +78,15 @@ def decoded(field: Field, attrs: Mapping[str, Any]) -> Field | None:
     return replace(field, type=pa.timestamp("us"), array=Times(field.array, step, origin, "M8[us]", earliest))
 
 
+def as_standard_dates(field: Field) -> Field:
+    """Timestamps that were stored in the standard calendar, as its model type. Any other field is left alone."""
+    times = field.array
+    if not isinstance(times, Times) or times.earliest is None or times.step < 1000:
+        return field
+    codec = Dates("standard", times.step // 1000, times.origin // 1000)
+    return replace(field, type=codec.type, codec=codec, array=times.stored)
+
+
 def at_needed_precision(field: Field) -> Field:
     """A coordinate keeps nanoseconds if it has any."""
     if field.array.dtype != "M8[ns]" or not field.is_label:
@@ -88,6 +99,10 @@ def at_needed_precision(field: Field) -> Field:
 
 def _in_memory(field: Field) -> Field:
     return replace(field, array=MemoryArray(whole(field.array), field.array.label))
+
+
+def _separated(compact: re.Match[str]) -> str:
+    return compact.expand(r"\1-\2-\3 \4:\5:") + (compact[6] or "0") if compact[4] else "-".join(compact.groups()[:3])
 
 
 def _step(unit: str) -> int | None:

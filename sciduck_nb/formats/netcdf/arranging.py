@@ -16,6 +16,7 @@ from sciduck_nb.formats.calendars import dates
 from sciduck_nb.formats.calendars.codecs import Dates
 from sciduck_nb.formats.cf.arrays import Derived, whole
 from sciduck_nb.formats.cf.model import Options, Role, Variable
+from sciduck_nb.formats.cf.times import as_standard_dates
 from sciduck_nb.formats.netcdf.model import Group, file_names
 from sciduck_nb.storage import gather
 from sciduck_nb.tables import Field, Region, Shared
@@ -40,9 +41,16 @@ class Arrangement:
         return file_names([group.locations[0] for _, group in places], (str(self.dim),), numbers)
 
 
-def field_of(variable: Variable, role: Role, options: Options) -> Field:
-    """Decoded by the file's own attributes, so that the values of different files can stand side by side."""
-    field = variable.field(variable.name, variable.dims, role, options)
+def fields_of(variables: Sequence[Variable], role: Role, options: Options) -> list[Field]:
+    """Each decoded by its file's own attributes, so that the values of different files can stand side by side."""
+    fields = [variable.field(variable.name, variable.dims, role, options) for variable in variables]
+    if any(dates.calendar_of(field.type) == "standard" for field in fields):
+        # The files run across the reform of 1582, so the later ones cannot be timestamps either.
+        fields = list(map(as_standard_dates, fields))
+    return list(map(_counted, fields))
+
+
+def _counted(field: Field) -> Field:
     if not isinstance(codec := field.codec, Dates):
         return field
     return replace(field, array=_Counts(field, codec), codec=Dates(codec.calendar))
@@ -85,7 +93,7 @@ class Arranger:
             holders = [group for group in self.groups if name in group.variables]
             if problems := [group.variables[name].problem for group in holders if group.variables[name].problem]:
                 raise SourceError(problems[0])
-            fields = [field_of(group.variables[name], "coordinate", Options()) for group in holders]
+            fields = fields_of([group.variables[name] for group in holders], "coordinate", Options())
             check_alike(name, holders, fields)
             found = each(lambda field: whole(field.array), fields, self.remote)
             self._values[name] = dict(zip(holders, found, strict=True))
@@ -124,11 +132,15 @@ class Arranger:
             spanning.sort(key=lambda group: np.sort(keys[group])[:1].tolist())
         others = [(0, group) for group in self.groups if not lengths[group] and group is not spanning[0]]
         holdings = {frozenset(_data_names(group, None if is_new else dim)) for group in spanning}
-        if keys and key == dim and len(holdings) > 1:
+        overlap = _overlap(spanning, keys) if keys else None
+        if keys and overlap and key == dim and len(holdings) > 1:
             arranged = _side_by_side(dim, spanning, keys)
             return replace(arranged, places=arranged.places + others, is_new=is_new)
-        if keys and wanted is None:
-            _check_apart(dim, str(key), spanning, keys)
+        if overlap and wanted is None:
+            raise SourceError(
+                f"{overlap[0].label} and {overlap[1].label} overlap: both hold the same {key}. "
+                f"Narrow the pattern, or keep every row with concat_dim := '{dim}'."
+            )
         ends = np.cumsum([0, *(lengths[group] for group in spanning)]).tolist()
         return Arrangement(dim, [*zip(ends, spanning, strict=False), *others], ends[-1], is_new)
 
@@ -182,7 +194,11 @@ def _data_names(group: Group, dim: str | None) -> list[str]:
 def check_alike(name: str, groups: Sequence[Group], fields: Sequence[Field]) -> None:
     def meaning(field: Field) -> str:
         if calendar := dates.calendar_of(field.type):
-            return f"in the {calendar} calendar"
+            return (
+                "in the mixed Julian and Gregorian calendar"
+                if calendar == "standard"
+                else f"in the {calendar} calendar"
+            )
         if pa.types.is_timestamp(field.type):
             return "in the standard calendar"
         is_number = pa.types.is_integer(field.type) or pa.types.is_floating(field.type)
@@ -205,8 +221,8 @@ def check_alike(name: str, groups: Sequence[Group], fields: Sequence[Field]) -> 
         )
 
 
-def _check_apart(dim: str, key: str, groups: list[Group], keys: dict[Group, np.ndarray]) -> None:
-    """A time that two files hold would count twice."""
+def _overlap(groups: list[Group], keys: dict[Group, np.ndarray]) -> tuple[Group, Group] | None:
+    """Two files that hold the same time, which would count twice."""
     distinct = [pd.unique(keys[group]) for group in groups]
     everything = np.concatenate(distinct)
     repeated = pd.Index(everything).duplicated()
@@ -214,10 +230,8 @@ def _check_apart(dim: str, key: str, groups: list[Group], keys: dict[Group, np.n
         owners = np.repeat(np.arange(len(groups)), list(map(len, distinct)))
         later = repeated.argmax()
         earlier = pd.Index(everything).get_indexer_for([everything[later]])[0]
-        raise SourceError(
-            f"{groups[owners[earlier]].label} and {groups[owners[later]].label} overlap: both hold the same {key}. "
-            f"Narrow the pattern, or keep every row with concat_dim := '{dim}'."
-        )
+        return groups[owners[earlier]], groups[owners[later]]
+    return None
 
 
 def _side_by_side(dim: str, groups: list[Group], keys: dict[Group, np.ndarray]) -> Arrangement:

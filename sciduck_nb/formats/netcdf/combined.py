@@ -12,7 +12,7 @@ import pyarrow as pa
 from sciduck_nb.errors import ReadError, SourceError
 from sciduck_nb.formats.cf.arrays import Derived
 from sciduck_nb.formats.cf.model import Options, Role, names_in
-from sciduck_nb.formats.netcdf.arranging import Arrangement, Arranger, check_alike, each, equal, field_of
+from sciduck_nb.formats.netcdf.arranging import Arrangement, Arranger, check_alike, each, equal, fields_of
 from sciduck_nb.formats.netcdf.model import Group, Variable
 from sciduck_nb.formats.stitched import Stitched, read_box, slab_edges
 from sciduck_nb.tables import ChunkedArray, Field, Region, Shared, arrow_type
@@ -96,7 +96,7 @@ class Combined(Variable):
         return replace(self._fields[role, options], name=name, dims=dims)
 
     def _field(self, role: Role, options: Options) -> Field:
-        fields = [field_of(variable, role, options) for _, variable in self.parts]
+        fields = fields_of([variable for _, variable in self.parts], role, options)
         label, first = f"{self.name} in {self.group.label}", fields[0]
         try:
             check_alike(self.name, [variable.group for _, variable in self.parts], fields)
