@@ -238,3 +238,8 @@ def test_join_conditions_on_computed_dates():
     query = """WITH m AS (SELECT DISTINCT date_trunc('month', time) AS start FROM ds)
         SELECT max(day(time) - day(start)) FROM ds ASOF JOIN m ON time >= start + INTERVAL 1 DAY"""
     assert daily("360_day").sql(query).fetchall() == [(29,)]
+
+
+def test_string_agg_writes_iso_dates():
+    joined = daily("360_day", 2).sql("SELECT string_agg(time, ';' ORDER BY time) FROM ds").fetchall()
+    assert joined == [("2000-01-01 00:00:00;2000-01-02 00:00:00",)]

@@ -187,3 +187,13 @@ def test_positions_as_variables_repeated_at_every_time(con):
     wrf.XLAT[1] += 1
     with pytest.raises(sciduck_nb.Error, match="changes along Time"):
         run(con, "FROM nearest(g, p)", wrf, points)
+
+
+def test_times_as_text_with_and_without_zones(con, globe):
+    points = {"time": ["2000-01-02T11:00:00Z", "2000-01-02T11:00:00-05:00", "2000-01-05", None], "lat": 0.0, "lon": 0.0}
+    days = run(con, "SELECT day(grid_time), t FROM nearest(g, p) ORDER BY point", globe, points).fetchall()
+    assert [day for day, _ in days] == [2, 3, 5, None]
+    with pytest.raises(sciduck_nb.Error, match="cannot match time"):
+        run(con, "FROM nearest(g, p)", globe, {"time": ["soon"]})
+    with pytest.raises(sciduck_nb.Error, match="max_km must be"):
+        run(con, "FROM nearest(g, p, max_km := 'far')", globe, points)

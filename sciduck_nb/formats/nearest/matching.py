@@ -9,6 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -202,6 +203,14 @@ def _along(field: Field, axis: pa.ChunkedArray, values: pa.ChunkedArray, toleran
     return find(_numbers(axis, field), _numbers(values, field), tolerance)
 
 
+def _instants(texts: pa.ChunkedArray) -> pd.DatetimeIndex:
+    """Each with its own zone or none, as track files have them. Arrow's cast takes only one or the other."""
+    try:
+        return pd.to_datetime(texts.to_numpy(zero_copy_only=False), format="ISO8601", utc=True)
+    except ValueError as error:
+        raise pa.ArrowInvalid(str(error).partition(". You might")[0]) from None
+
+
 def _numbers(column: pa.ChunkedArray, field: Field) -> np.ndarray:
     """Values on the coordinate's scale, with NaN for NULL. Times are microseconds, and a zoned time counts in UTC."""
     calendar, type = dates.calendar_of(field.type), column.type
@@ -211,7 +220,9 @@ def _numbers(column: pa.ChunkedArray, field: Field) -> np.ndarray:
             return np.full(len(column), np.nan)
         if calendar and type == field.type:
             column = column.flatten()[0]
-        elif pa.types.is_timestamp(field.type) and (is_text or pa.types.is_timestamp(type) or pa.types.is_date(type)):
+        elif pa.types.is_timestamp(field.type) and is_text:
+            column = pa.array(_instants(column).as_unit("us")).cast(pa.int64())
+        elif pa.types.is_timestamp(field.type) and (pa.types.is_timestamp(type) or pa.types.is_date(type)):
             column = column.cast(pa.timestamp("us", getattr(type, "tz", None)), safe=False).cast(pa.int64())
         elif pa.types.is_duration(field.type) and pa.types.is_interval(type):
             spans = [None if span is None or span.months else span for span in column.to_pylist()]

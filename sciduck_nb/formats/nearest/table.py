@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
@@ -26,12 +27,16 @@ def nearest(call: Call) -> Table | Collection:
     def join(grid: Any, points: Any, /, max_km: Any = None, tolerance: Any = None, **columns: Any) -> Any:
         if tolerance is not None and not isinstance(tolerance, dict):
             raise SqlError("nearest: write tolerance := {time: INTERVAL 1 DAY, lat: 0.5}.")
+        if max_km is not None and not (isinstance(max_km, int | float | Decimal) and max_km >= 0):
+            raise SqlError(f"nearest: max_km must be a distance in kilometres, not {max_km!r}.")
         tolerances = {fold_case(name): value for name, value in (tolerance or {}).items()}
         rows, source = _rows(_opened(points, call)), _opened(grid, call)
 
         def matched(table: Table) -> Grid:
             if type(table) is not Grid:
                 raise SqlError("nearest takes a grid first: a Dataset, or a Zarr or NetCDF path or one of its tables.")
+            if table.within:
+                raise SqlError("nearest takes a whole grid. Leave out bounds, and filter its result with WHERE.")
             pairs = matching.pair(table, rows, columns)
             return _joined(table, rows, matching.match(table, rows, pairs, tolerances, max_km))
 

@@ -25,7 +25,7 @@ _MEANINGLESS = {
     "dayofweek", "weekday", "isodow", "dayname", "week", "weekofyear", "yearweek", "isoyear", "epoch", "epoch_ms",
     "epoch_us", "epoch_ns", "julian", "age", "time_bucket", "date_sub", "datesub",
 }  # fmt: skip
-_TAKES_TEXT = {"||", "concat", "concat_ws", "format", "printf"}
+_TAKES_TEXT = {"||", "concat", "concat_ws", "format", "printf", "string_agg", "group_concat", "listagg"}
 _FUNCTIONS = {*functions.FIELDS, *_BY_PART, *_MEANINGLESS, "strftime"}
 _TEXT_TYPES = {"varchar", "text", "string"}
 _DATE_TYPES = {"date", "timestamp", "datetime", "timestamp_s", "timestamp_ms", "timestamp_us", "timestamp_ns"}
