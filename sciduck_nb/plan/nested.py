@@ -55,8 +55,9 @@ def locate(lowered: Node, table: Table, beside: list[Any] | None = None) -> tupl
 def paths_used(frame: Frame) -> set[Path] | None:
     """The paths that a SELECT may use, or None if they cannot be seen. A name that might be the source's counts."""
     view, node = frame.view, frame.node
-    inside_view = tree.parts([list(view.outputs.values()), view.filters])
-    if any(part["class"] == "SUBQUERY" and not frame.context.stands_alone(part) for part in inside_view):
+    # A subquery in another table's view can reach this one too, as a lateral reference.
+    inside_views = tree.parts([[*leaf.view.outputs.values(), *leaf.view.filters] for leaf in frame.leaves if leaf.view])
+    if any(part["class"] == "SUBQUERY" and not frame.context.stands_alone(part) for part in inside_views):
         return None
     conditions = [join.get("condition") for join in frame.joins]
     clauses = [value for key, value in node.items() if key not in ("cte_map", "from_table")] + conditions

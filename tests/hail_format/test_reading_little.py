@@ -5,10 +5,12 @@ import random
 import shutil
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import sciduck_nb
 from sciduck_nb.formats.hail import partition, table
+from sciduck_nb.formats.hail.keys import KeyLine
 from sciduck_nb.formats.hail.store import open_table
 from sciduck_nb.storage import LocalLocation
 from sciduck_nb.tables import Shared
@@ -82,6 +84,15 @@ def test_key_filters_prune_and_seek(compare, condition, partitions):
 )
 def test_awkward_filters(compare, query):
     compare(VARIANTS, query)
+
+
+def test_a_row_of_nulls_finds_a_partition_of_missing_loci():
+    line = KeyLine("Locus", ("locus",), ("locus",), ("chr1", "chr2"))
+    boxes = pa.table([["chr1", None], ["chr1", None], [5, None], [5, None]], list("abcd"))
+    missing = line.bounds([{"start": {"locus": None}, "end": {"locus": None}}])
+    first, stop = line.ranges(boxes[:1]).meeting(*missing)
+    assert first == stop
+    assert line.ranges(boxes) is None
 
 
 def test_collations_turn_pruning_off(con):
@@ -193,6 +204,7 @@ def test_random_key_ranges(compare, name, monkeypatch):
         "SELECT freq[1].AC, u.f.AF FROM t, unnest(freq) u(f)",
         "SELECT info.MQ, x FROM t, LATERAL (SELECT info.DP + 1 AS x)",
         "SELECT info.MQ, (SELECT info.DP) FROM t",
+        "SELECT a.info.MQ, z FROM t a, (SELECT idx AS z FROM t WHERE idx < 3 AND (SELECT a.info.DP) > 5)",
         "SELECT info.MQ FROM t WHERE EXISTS (FROM range(9) r(n) WHERE n = info.DP)",
         "SELECT i.MQ FROM (SELECT info AS i FROM t WHERE info.DP > 5) WHERE i.gene = 'G1'",
         "SELECT i.MQ FROM (SELECT info AS i FROM t WHERE (SELECT info.DP) > 5)",

@@ -128,6 +128,9 @@ class KeyLine:
         return Ranges.merging(*map(self._line, boxes.columns, _ENDS[self.kind]))
 
     def _locus_ranges(self, *columns: pa.ChunkedArray) -> Ranges | None:
+        # A box without limits admits a missing locus too, which lies past every contig.
+        if pc.any(functools.reduce(pc.and_, map(pc.is_null, columns))).as_py():
+            return None
         names, ranks = _alphabetical(self.contigs)
         places = []
         for column, end, side in zip(columns, _ENDS["String"], ("left", "right"), strict=False):
