@@ -119,3 +119,17 @@ def test_unreadable_requests(con, tmp_path, monkeypatch, name, content, message)
         (tmp_path / name).write_bytes(content)
     with pytest.raises(SourceError, match=message):
         con.sql(QUERY, [name])
+
+
+@pytest.mark.parametrize("form", ["utf-16", "row numbers", "binary"])
+def test_requests_as_other_tools_write_them(con, tmp_path, form):
+    path, names = tmp_path / "requests", ["locus_id", "locus", "variant_id"]
+    if form == "utf-16":
+        path.write_text("\r\n".join(map("\t".join, [names, *ROWS])), "utf-16")
+    elif form == "row numbers":
+        rows = [names, *([number, *row] for number, row in enumerate(ROWS, 1))]
+        path.write_text("\n".join(" ".join(f'"{cell}"' for cell in row) for row in rows))
+    else:
+        pq.write_table(pa.table([pa.array(column, pa.binary()) for column in zip(*ROWS, strict=True)], names), path)
+    query = "SELECT locus_id, requested_variant_id FROM hail_ld_preflight_requests(?)"
+    assert sorted(con.sql(query, [path]).fetchall()) == sorted((locus_id, id) for locus_id, _, id in ROWS)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import csv
 import os
 import re
@@ -89,7 +90,7 @@ def _read_file(call: Call, file: Location) -> pa.Table:
         if len(text := stream.read(MOST_TEXT_BYTES + 1)) > MOST_TEXT_BYTES:
             raise LimitError(f"The requests {file} are over {MOST_TEXT_BYTES >> 20} MiB of text. Split them.")
         return _read_text(call, text)
-    except (OSError, pa.ArrowException, duckdb.Error, SqlError) as error:
+    except (OSError, UnicodeError, pa.ArrowException, duckdb.Error, SqlError) as error:
         reason = (
             "there is no such file" if isinstance(error, FileNotFoundError) else _DUCKDB_ADVICE.split(str(error))[0]
         )
@@ -98,11 +99,18 @@ def _read_file(call: Call, file: Location) -> pa.Table:
 
 def _read_text(call: Call, text: bytes) -> pa.Table:
     """The header is the first line that names the columns. Cells stay text, so the label 007 is not the number 7."""
+    if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = text.decode("utf-16").encode()
     lines = [line if line.strip() else b"" for line in text.splitlines()]
     skipped = next((number for number, line in enumerate(lines) if _HEADER.search(line)), 0)
     header = b"".join(lines[skipped : skipped + 1]).decode("utf-8-sig", "replace")[:LONGEST_HEADER]
     delimiter = next((mark for mark in "\t,;| " if mark in header), ",")
-    names = next(csv.reader([header], delimiter=delimiter, skipinitialspace=True)) or [""]
+    first_row = next(filter(None, lines[skipped + 1 :]), b"")[:LONGEST_HEADER].decode("utf-8", "replace")
+    names, first = (
+        next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) or [""] for line in (header, first_row)
+    )
+    if len(first) == len(names) + 1 and first[0].isdecimal():
+        names.insert(0, "row number")  # R's write.table gives these no header.
     columns = ", ".join(f"c{number}: 'VARCHAR'" for number in range(len(names)))
     with tempfile.TemporaryDirectory() as folder:
         # Blank lines stand in for those up to the header, so that DuckDB's errors count lines as the user does.
@@ -129,7 +137,7 @@ def _checked(tables: Sequence[tuple[str, pa.Table]]) -> list[Request]:
             if None in row:
                 name = names[row.index(None)]
                 raise SourceError(f"Request row {number} of {label} has a NULL {name}. Fill it in, or drop the row.")
-            locus_id, locus = str(locus_id), str(locus)
+            locus_id, locus = _as_text(locus_id), _as_text(locus)
             if may_list and isinstance(variants, str) and ("," in variants or variants.startswith("[")):
                 variants = re.split(r"""[\[\],'"]""", variants)
             whole = isinstance(variants, list)
@@ -141,10 +149,15 @@ def _checked(tables: Sequence[tuple[str, pa.Table]]) -> list[Request]:
                     f"in row {number} {locus:.200}. Give each locus a unique locus_id."
                 )
             loci[locus_id] = locus
-            ids[locus_id] += map(str, variants if whole else [variants])
+            ids[locus_id] += map(_as_text, variants if whole else [variants])
             if whole:
                 listed_whole.add(locus_id)
     return [preflight(locus_id, locus, ids[locus_id]) for locus_id, locus in loci.items()]
+
+
+def _as_text(value: Any) -> str:
+    """Some Parquet writers do not mark their strings as text."""
+    return value.decode("utf-8", "backslashreplace") if isinstance(value, bytes) else str(value)
 
 
 def _differ(first: str, second: str) -> bool:
@@ -189,7 +202,7 @@ def read_resolved(call: Call, resolved: Any, fields: tuple[str, ...]) -> list[Lo
                 f"{call.name} cannot use {item!r:.200}. Each field needs a value: "
                 "a whole number for idx, and 1 or -1 for allele_order."
             )
-        grouped["".join(map(str, label))].append((int(idx), int(order)))
+        grouped["".join(map(_as_text, label))].append((int(idx), int(order)))
     return [Locus.of(locus_id, grouped[locus_id]) for locus_id in sorted(grouped)]
 
 
