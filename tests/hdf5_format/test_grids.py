@@ -60,3 +60,19 @@ def test_open_objects_show_unflushed_values_and_stay_open(con, place):
         assert dataset[0, 0, 0] == 1000
     with pytest.raises(Error, match="closed"):
         con.sql("FROM t", tables={"t": dataset})
+
+
+def test_a_grid_follows_external_links_to_groups_once(write, rows):
+    write("b.h5", **{"g/x": [1, 2], "g/back": h5py.ExternalLink("a.h5", "/")})
+    write(y=[3, 4], more=h5py.ExternalLink("b.h5", "/g"), again=h5py.ExternalLink("b.h5", "/g/x"))
+    assert rows("FROM 'a.h5'") == [(0, 1, 3), (1, 2, 4)]
+    write(more=h5py.ExternalLink("b.h5", "/g"))
+    assert rows("SELECT x FROM 'a.h5'") == [(1,), (2,)]
+
+
+def test_a_pattern_for_a_grid_must_match_one_file(write, rows):
+    write("a1.h5", x=[7])
+    assert rows("FROM 'a*.h5'") == rows("FROM h5_grid('a*.h5', 'x')") == [(0, 7)]
+    write("a2.h5", x=[8])
+    with pytest.raises(Error, match=r"matches 2 files.*h5_read"):
+        rows("FROM 'a*.h5'")

@@ -159,3 +159,20 @@ def test_bad_calls(rows, annotated, query, message):
 def test_functions_survive_a_rollback(rows, annotated):
     rows("BEGIN; SELECT h5_attributes('a.h5', '/bare'); ROLLBACK")
     assert rows("SELECT h5_attributes('a.h5', '/bare')") == [({},)]
+
+
+def test_names_that_are_not_utf8_stay_apart_and_can_be_read(rows, one):
+    with h5py.File("a.h5", "w") as file:
+        file[b"\xe8"], file[b"\xe9"], file[r"\xea"] = [1], [2], [3]
+        file.attrs[b"\xb0m"], file.attrs[b"\xb5m"] = 4, 5
+    found = rows("SELECT path, h5_read(filename, path) FROM h5_ls('a.h5')")
+    assert dict(found) == {r"/\xe8": [1], r"/\xe9": [2], r"/\xea": [3]}
+    assert len(one("SELECT h5_ls('a.h5', '/')")) == 3
+    assert rows(r"""SELECT "\xe8", "\xe9", "\xea" FROM 'a.h5'""") == [(1, 2, 3)]
+    assert rows("FROM h5_attributes('a.h5', '/')") == [(4, 5)]
+    assert one(r"SELECT a FROM h5_tree('a.h5', h5_alias('a', h5_attr('\xb5m', 0))) WHERE path = '/'") == 5
+
+
+def test_h5_ls_does_not_tidy_its_group(write, one):
+    write(**{"g/x": [1]})
+    assert [one(f"SELECT path FROM h5_ls('a.h5', '{group}')") for group in ("/", "g", "/g/")] == ["/g", "g/x", "/g//x"]

@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 import os
 import posixpath
+import re
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -32,7 +33,16 @@ def encoded(name: str) -> bytes:
 
 
 def shown(name: bytes) -> str:
-    return name.decode("utf-8", "replace")
+    """Bytes that are not UTF-8 are spelled out, so that different names stay different."""
+    return name.decode("utf-8", "backslashreplace")
+
+
+def stored_name(name: bytes, exists: Callable[[bytes], bool]) -> bytes | None:
+    """The name as the file has it, given that or what `shown` makes of it."""
+    if exists(name):
+        return name
+    unescaped = re.sub(rb"\\x([89a-f][0-9a-f])", lambda match: bytes([int(match[1], 16)]), name)
+    return unescaped if unescaped != name and exists(unescaped) else None
 
 
 @dataclass(frozen=True)
@@ -179,7 +189,7 @@ class Handles:
     def find(self, file: Hdf5File, path: str | bytes) -> Found:
         """Follows links itself: through a Python file object, HDF5 seeks an external target in the wrong file."""
         path = encoded(path) if isinstance(path, str) else path
-        name = shown(path)
+        name = shown(path) or "/"
         label = f"{name} in {file}"
         top, steps, followed = self.open(file, name).id, _steps(path), 0
         if b"\0" in path:
@@ -193,9 +203,9 @@ class Handles:
         try:
             current, trail = h5g.open(top, b"/"), list[bytes]()
             while steps:
-                step = steps.pop()
-                if not isinstance(current, h5g.GroupID) or not current.links.exists(step):
-                    raise SourceError(f"Cannot open {label}: {_absence(file, current, trail, step, followed)}")
+                given = steps.pop()
+                if not isinstance(current, h5g.GroupID) or not (step := stored_name(given, current.links.exists)):
+                    raise SourceError(f"Cannot open {label}: {_absence(file, current, trail, given, followed)}")
                 kind = current.links.get_info(step).type
                 if kind == h5l.TYPE_HARD:
                     current = h5o.open(current, step)

@@ -12,17 +12,18 @@ from typing import Any
 import h5py
 import numpy as np
 import pyarrow as pa
-from h5py import h5a, h5d, h5ds, h5i, h5r
+from h5py import h5a, h5d, h5ds, h5g, h5i, h5r
 
 from sciduck_nb.errors import SourceError, SqlError, listed
 from sciduck_nb.formats import Call
 from sciduck_nb.formats.hdf5.datasets import Dataset
-from sciduck_nb.formats.hdf5.files import H5_ERRORS, Borrowed, Found, Handles, Hdf5File, shown
-from sciduck_nb.formats.hdf5.fileset import swmr_of
+from sciduck_nb.formats.hdf5.files import H5_ERRORS, MOST_LINKS, Borrowed, Found, Handles, Hdf5File, shown
+from sciduck_nb.formats.hdf5.fileset import expand, swmr_of
+from sciduck_nb.formats.hdf5.references import address_of
 from sciduck_nb.formats.hdf5.settings import setting
 from sciduck_nb.formats.hdf5.values import Compound, Kind, Number
 from sciduck_nb.formats.hdf5.walk import Walker
-from sciduck_nb.storage import Access
+from sciduck_nb.storage import Access, Location, redact
 from sciduck_nb.tables import (
     ChunkedArray,
     Codec,
@@ -40,16 +41,26 @@ Shape = tuple[int, ...]
 
 
 def open_path(path: str, access: Access) -> Table | Collection:
-    return _source(Hdf5File(access.locate(path), setting(access, "h5db_swmr_default")), "/")
+    return _source(Hdf5File(_one_file(path, access), setting(access, "h5db_swmr_default")), "/")
 
 
 def h5_grid(call: Call) -> Table | Collection:
     def table(file: Any, path: Any = "/", *, swmr: Any = None) -> Table | Collection:
         if not isinstance(file, str) or not isinstance(path, str):
             raise SqlError("h5_grid takes one file name and the path of a dataset or group.")
-        return _source(Hdf5File(call.access.locate(file), swmr_of(call, swmr)), path)
+        return _source(Hdf5File(_one_file(file, call.access), swmr_of(call, swmr)), path)
 
     return call.apply(table)
+
+
+def _one_file(pattern: str, access: Access) -> Location:
+    (_, place), *others = expand("h5_grid or FROM", pattern, access)
+    if others:
+        raise SourceError(
+            f"{redact(pattern)} matches {len(others) + 1} files, but a grid is read from one. "
+            "Read several with h5_read(files, dataset, ...)."
+        )
+    return place
 
 
 def open_object(value: Any, name: str, access: Access) -> Table | Collection:
@@ -73,20 +84,25 @@ def _source(file: Hdf5File, path: str) -> Table | Collection:
         return Group(file, path.rstrip("/"), dict(_shapes(handles, found)), found.label if path != "/" else str(file))
 
 
-def _shapes(handles: Handles, group: Found) -> Iterator[tuple[str, Shape]]:
-    """The datasets anywhere under a group, each once."""
-    seen = set()
-    for path, entry in Walker(handles).tree(group):
-        if entry.summary.type == "external":
-            try:
-                target = handles.find(group.file, group.path + path.encode()).id
-            except SourceError:
-                continue  # Naming it gives the reason.
-            if isinstance(target, h5d.DatasetID) and target.shape is not None:
-                yield path[1:], target.shape
-        elif entry.summary.shape is not None and (entry.file, entry.address) not in seen:
-            seen.add((entry.file, entry.address))
-            yield path[1:], entry.summary.shape
+def _shapes(handles: Handles, top: Found) -> Iterator[tuple[str, Shape]]:
+    """The datasets anywhere under a group, also behind external links, each once."""
+    seen: set[tuple[Hdf5File | None, int]] = set()
+    groups = [("", top, 0)]
+    for prefix, group, followed in groups:
+        for path, entry in Walker(handles).tree(group):
+            if entry.summary.type == "external":
+                try:
+                    target = handles.find(group.file, group.path + path.encode())
+                except SourceError:
+                    continue  # Naming it gives the reason.
+                key, shape = (target.file, address_of(target.id)), getattr(target.id, "shape", None)
+                if key not in seen and isinstance(target.id, h5g.GroupID) and followed < MOST_LINKS:
+                    groups.append((prefix + path, target, followed + 1))
+            else:
+                key, shape = (entry.file, entry.address), entry.summary.shape
+            if shape is not None and key not in seen:
+                yield (prefix + path)[1:], shape
+            seen.add(key)
 
 
 class Group(Collection):

@@ -14,7 +14,7 @@ from sciduck_nb.errors import ReadError, SqlError
 from sciduck_nb.formats import Call
 from sciduck_nb.formats.hdf5 import variants
 from sciduck_nb.formats.hdf5.attributes import AttributeReader
-from sciduck_nb.formats.hdf5.files import H5_ERRORS, Handles, Hdf5File, encoded
+from sciduck_nb.formats.hdf5.files import H5_ERRORS, Handles, Hdf5File, encoded, stored_name
 from sciduck_nb.formats.hdf5.fileset import FileSet, Named, PerFile, batch_of, fetched_ahead
 from sciduck_nb.formats.hdf5.markers import WantedAttribute, attribute_column
 from sciduck_nb.formats.hdf5.walk import Entry, Walker
@@ -75,7 +75,7 @@ def entries_of(handles: Handles, file: Hdf5File, group: str | None) -> list[tupl
             return list(walker.tree(handles.find(file, "/")))
         except H5_ERRORS as error:
             raise ReadError(f"Cannot list {file}: {error}") from error
-    prefix = group if group.endswith("/") else f"{group}/"
+    prefix = "/" if group == "/" else f"{group}/"
     return [(prefix + entry.name, entry) for entry in walker.children(handles.find(file, group))]
 
 
@@ -89,8 +89,8 @@ def attribute_cells(reader: AttributeReader, entry: Entry, place: str, requests:
         for name, text in requests:
             if name is None:
                 cells.append(reader.entries(entry.file, owner, place))
-            elif h5a.exists(owner, encoded(name)):
-                cells.append([(*reader.variant(entry.file, owner, encoded(name), place, text), f"{name} of {place}")])
+            elif stored := stored_name(encoded(name), partial(h5a.exists, owner)):
+                cells.append([(*reader.variant(entry.file, owner, stored, place, text), f"{name} of {place}")])
             else:
                 cells.append([])
     except H5_ERRORS as error:
