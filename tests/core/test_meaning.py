@@ -47,6 +47,31 @@ def test_a_broadcast_total_raises_unless_the_extra_dimensions_are_pinned(weather
     assert one(weather.sql("SELECT weighted_avg(sst, area) FROM ds")) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT sum(area), avg(air) FROM (SELECT area, air FROM ds WHERE lat > 5)",
+        "WITH c AS (FROM ds), d AS (FROM c) SELECT count(area) FROM d",
+        "SELECT sum(area), avg(air) FROM ds GROUP BY ROLLUP (time)",
+    ],
+)
+def test_a_broadcast_total_raises_however_it_is_reached(weather, query):
+    with pytest.raises(sciduck_nb.Error, match="broadcast"):
+        weather.sql(query)
+
+
+def test_a_subquery_can_pin_a_broadcast_total(weather):
+    query = "SELECT sum(area) FROM (FROM ds WHERE time = '2000-01-01')"
+    assert one(weather.sql(query)) == pytest.approx(weather.area.sum())
+
+
+@pytest.mark.parametrize(
+    "condition", ["IN (SELECT 40.1::DOUBLE, 10)", "IN ((40.1::DOUBLE, 10), (0.5, 1))", "= (40.1::DOUBLE, 10)"]
+)
+def test_float32_coordinates_meet_doubles_in_pairs(weather, condition):
+    assert one(weather.sql(f"SELECT count(air) FROM ds WHERE (lat, lon) {condition}")) == 24
+
+
 def test_hidden_columns_appear_only_when_named(weather):
     table = "ds.time_lat_lon"
     assert weather.sql(f"SELECT * FROM {table} WHERE area > 0.5").columns == ["time", "lat", "lon", "air", "sst"]

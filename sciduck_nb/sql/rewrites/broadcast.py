@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from sciduck_nb.errors import SqlError, listed
 from sciduck_nb.sql import tree
+from sciduck_nb.sql.render import Ctes
 from sciduck_nb.sql.scope import Relation, Scope, join_nodes
-from sciduck_nb.sql.tree import Node
+from sciduck_nb.sql.tree import Binding, Node, Ref
 from sciduck_nb.tables import Field, Grid, fold_case
 
 _TOTALS = {"sum", "count", "fsum", "sumkahan", "kahan_sum", "count_if", "countif"}
@@ -34,7 +35,7 @@ def _check(total: Node, scope: Scope) -> None:
     if not variables or len(used) != len(columns) or len({id(relation) for relation, _, _ in used}) > 1:
         return
     relation, grid, _ = used[0]
-    if not isinstance(relation.ref, tree.Binding):
+    if (binding := _repeating(relation.ref, scope.ctes)) is None:
         return
     extra = {dim for dim in grid.dims if grid.sizes[dim] > 1} - {dim for _, _, field in used for dim in field.dims}
     extra -= _pinned(total, relation, scope) if extra else set()
@@ -44,13 +45,31 @@ def _check(total: Node, scope: Scope) -> None:
         raise SqlError(
             f"{total['function_name']} would count {names} once for each {listed(sorted(extra))}, along which it is "
             f"broadcast. Group by or fix {listed(sorted(extra))}, use weighted_avg(value, weight) for a weighted mean, "
-            f"or query the smaller table {relation.ref.label.partition('.')[0]}.{smaller}."
+            f"or query the smaller table {binding.label.partition('.')[0]}.{smaller}."
         )
+
+
+def _repeating(ref: Ref, ctes: Ctes) -> Binding | None:
+    """The source behind views, CTEs and subqueries, unless one of them may have left a dimension with one value."""
+    if isinstance(ref, Binding):
+        return ref
+    node = ref["subquery"]["node"] if ref["type"] == "SUBQUERY" else None
+    for number, entry in enumerate(ctes if ref["type"] == "BASE_TABLE" else ()):
+        if fold_case(entry["key"]) == fold_case(ref["table_name"]):
+            node, earlier = entry["value"]["query_node"], number
+    if node is None or node["type"] != "SELECT_NODE" or node["aggregate_handling"] != "STANDARD_HANDLING":
+        return None
+    if node["modifiers"] or node["group_expressions"] or node["qualify"] or node["cte_map"]["map"]:
+        return None
+    if any(condition["type"] in ("COMPARE_EQUAL", "COMPARE_IN") for condition in tree.conjuncts(node["where_clause"])):
+        return None
+    return _repeating(node["from_table"], ctes if ref["type"] == "SUBQUERY" else ctes[:earlier])
 
 
 def _pinned(total: Node, relation: Relation, scope: Scope) -> set[str]:
     """The dimensions that have one value in each group."""
-    plain = list(scope.group_keys())
+    sets = scope.node["group_sets"]
+    plain = [key for number, key in enumerate(scope.group_keys()) if all(number in keys for keys in sets)]
     conditions = tree.conjuncts(scope.node["where_clause"]) + tree.conjuncts(total.get("filter"))
     for join in join_nodes(scope.node["from_table"]):
         conditions += tree.conjuncts(join.get("condition"))

@@ -39,15 +39,33 @@ def expression(node: Node, scope: Scope) -> None:
         if _is_single(scope.column(value)) and str(scope.type_of(items)) == "DOUBLE[]":
             tree.overwrite(items, tree.expression("TRY_CAST(x AS FLOAT[])", x=items))
     elif node.get("subquery_type") == "ANY" and node["comparison_type"] in _EQUALITIES:
-        column, inner = scope.column(node["child"]), node["subquery"]["node"]
-        if _is_single(column) and _is_coordinate(column):
-            found = scope.prober.bind(inner, scope.ctes)
-            if found and list(map(str, found.types)) == ["DOUBLE"]:
-                source = tree.subquery(inner, "sciduck_values", ["x"])
-                node["subquery"]["node"] = tree.query("SELECT TRY_CAST(x AS FLOAT) FROM source", source=source)
+        _meet_rows(_members(node["child"]) or [node["child"]], node["subquery"], scope)
+
+
+def _members(node: Node) -> list[Node]:
+    """The parts of `(a, b)`."""
+    return tree.arguments_of(node) if node.get("function_name") == "row" else []
+
+
+def _meet_rows(values: list[Node], subquery: Node, scope: Scope) -> None:
+    singles = [_is_single(column) and _is_coordinate(column) for column in map(scope.column, values)]
+    found = scope.prober.bind(subquery["node"], scope.ctes) if any(singles) else None
+    if not found or len(found.types) != len(values):
+        return
+    narrowed = [single and str(type) == "DOUBLE" for single, type in zip(singles, found.types, strict=True)]
+    if any(narrowed):
+        names = [f"x{number}" for number in range(len(values))]
+        items = [f"TRY_CAST({name} AS FLOAT)" if narrow else name for name, narrow in zip(names, narrowed, strict=True)]
+        source = tree.subquery(subquery["node"], "sciduck_values", names)
+        subquery["node"] = tree.query(f"SELECT {', '.join(items)} FROM source", source=source)
 
 
 def _meet(single: Node, others: list[Node], is_equality: bool, scope: Scope) -> None:
+    if members := _members(single):
+        rows = [row for row in map(_members, others) if len(row) == len(members)]
+        for number, member in enumerate(members):
+            _meet(member, [row[number] for row in rows], is_equality, scope)
+        return
     column = scope.column(single)
     if column is None or not _is_single(column):
         # Arithmetic on float32 values is FLOAT too, which only matters beside a parameter.
