@@ -102,7 +102,7 @@ def axis_of(column: pa.Array, origin: Origin) -> tuple[pa.Array, np.ndarray]:
     ranks = None
     if pa.types.is_dictionary(column.type):
         ranks, column = column.indices, column.dictionary_decode()
-    keys = flat_key(column)
+    keys = pa.array(_durations(column), from_pandas=True) if pa.types.is_interval(column.type) else flat_key(column)
     encoded = pc.dictionary_encode(keys, null_encoding="encode")
     codes = encoded.indices.to_numpy()
     labels = sort_key = encoded.dictionary
@@ -110,14 +110,18 @@ def axis_of(column: pa.Array, origin: Origin) -> tuple[pa.Array, np.ndarray]:
         example = np.empty(len(labels), np.int64)
         example[codes] = np.arange(len(codes))
         labels = column.take(example)
-        sort_key = labels if ranks is None else ranks.take(example)
+        if ranks is not None:
+            sort_key = ranks.take(example)
+        elif pa.types.is_struct(column.type):
+            sort_key = labels
     field = _field(origin)
     if field and field.is_label and len(field.dims) == 1 and ranks is None and isinstance(origin.table, Grid):
         grid = origin.table
         source = coordinates(grid, Selection.everything(grid.sizes), field.dims, [field.name]).column(0)
         if source.type == labels.type:
             in_source = pc.index_in(encoded.dictionary, flat_key(source.combine_chunks()))
-            sort_key = sort_key if in_source.null_count else in_source
+            # A NULL label, such as the total of a ROLLUP, goes last.
+            sort_key = sort_key if in_source.null_count > labels.null_count else in_source
     parts = pa.Table.from_struct_array(sort_key) if pa.types.is_struct(sort_key.type) else pa.table({"key": sort_key})
     order = pc.sort_indices(parts, [(name, "ascending") for name in parts.column_names]).to_numpy()
     return labels.take(order), np.argsort(order).astype(np.int32).take(codes)

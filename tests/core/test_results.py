@@ -89,3 +89,14 @@ def test_to_xarray_refuses_what_is_not_a_grid(weather):
         weather.sql("SELECT i AS x, i AS y, i AS z, 1 AS v FROM range(5000) r(i)").to_xarray(["x", "y", "z"])
     with pytest.raises(sciduck_nb.ResultShapeError, match="Did you mean lat"):
         weather.sql("FROM ds").to_xarray("latt")
+
+
+def test_an_interval_can_be_an_axis(weather):
+    lead = weather.sql("SELECT time - TIMESTAMP '2000-01-01' AS lead, avg(air) FROM ds GROUP BY 1").to_xarray().lead
+    assert (lead.values == (weather.time - weather.time[0]).values).all()
+
+
+def test_a_rollup_keeps_the_order_of_its_axis(weather):
+    lat = weather.sql("SELECT lat, avg(air) FROM ds GROUP BY ROLLUP (lat)").to_xarray().lat
+    assert lat[:-1].values.tolist() == weather.lat.values.tolist()
+    assert lat[-1].isnull()
