@@ -169,10 +169,14 @@ class Aggregates:
         if self._on_chunks(argument):
             return self.measures.states(lowered, type, state), tree.all_of(outer)
         dims = self.frame.label_dims(lowered) or []
-        if self.labels_only and len(dims) == 1 and not others_in(lowered):
+        # A collation would not survive being computed apart.
+        collated = any(part["class"] == "COLLATE" for part in tree.parts(lowered))
+        if self.labels_only and len(dims) == 1 and not others_in(lowered) and not collated:
             return self._class_states(lowered, type, dims[0]), tree.all_of(outer)
         self.keys.add(lowered, "an aggregate")
-        return _constant_states(argument, type, tree.column(CELLS)), tree.all_of(outer)
+        # An outer join's padding stands for one row.
+        cells = tree.column(CELLS) if self.frame.is_preserved else tree.expression(f"coalesce({CELLS}, 1)")
+        return _constant_states(argument, type, cells), tree.all_of(outer)
 
     def _passing(self, tests: list[Node]) -> Node:
         """How many of a partial row's cells pass some tests."""

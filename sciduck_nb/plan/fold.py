@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from sciduck_nb.plan.aggregates import SIZE, Aggregates
 from sciduck_nb.plan.classes import Keys, Unfoldable
-from sciduck_nb.plan.frame import Condition, Frame
+from sciduck_nb.plan.frame import Condition, Frame, is_special
 from sciduck_nb.plan.view import SOURCE, source_columns
 from sciduck_nb.scan.partials import CELLS, Classes
 from sciduck_nb.scan.reading import loaded, read_positions
@@ -26,6 +26,7 @@ from sciduck_nb.tables import Field, Grid, MemoryArray, Piece, Shared, fold_case
 SMALL_GRID = 100_000
 LEAST_GAIN = 4
 CLASS = "sciduck_class"
+_ONE_SIDED = ("INNER", "LEFT", "RIGHT")
 
 
 def aggregate_calls(frame: Frame) -> list[Node]:
@@ -55,7 +56,7 @@ def _check_shape(frame: Frame) -> None:
         distinct = tree.modifier(node, "DISTINCT")
         if distinct is None or distinct["distinct_on_targets"] or node["qualify"]:
             raise Unfoldable("the query does not aggregate it")
-    if not frame.is_preserved:
+    if not frame.is_preserved and not _survives_padding(frame):
         raise Unfoldable("it is sampled, or on the optional side of a join")
     if any(leaf.view is None and leaf.types is None for leaf in frame.leaves):
         raise Unfoldable("it is in a lateral join")
@@ -66,6 +67,21 @@ def _check_shape(frame: Frame) -> None:
             raise Unfoldable("a subquery refers to its rows")
     if any(condition.lowered is None for condition in frame.conditions):
         raise Unfoldable("a condition is volatile, or too intricate to follow")
+
+
+def _survives_padding(frame: Frame) -> bool:
+    """For `stations LEFT JOIN grid`: whether each aggregate skips the rows with no cell, or never looks at the grid."""
+    if frame.node["sample"] or any(is_special(join) or join["join_type"] not in _ONE_SIDED for join in frame.joins):
+        return False
+    for call in aggregate_calls(frame):
+        lowered = [frame.lower(child) for child in tree.children(call)]
+        if None in lowered:
+            return False
+        if source_columns(lowered):
+            first = next(iter(tree.arguments_of(call)), None)
+            if first is None or first["class"] != "COLUMN_REF" or frame.label_dims(frame.lower(first)) is not None:
+                return False
+    return True
 
 
 def _orders_by_all(node: Node, star: Node) -> bool:

@@ -205,7 +205,7 @@ class Frame:
         return frozenset(
             leaf.number
             for join in join_nodes(ref)
-            for side in (["left", "right"] if _is_special(join) else sides.get(join["join_type"], ["left", "right"]))
+            for side in (["left", "right"] if is_special(join) else sides.get(join["join_type"], ["left", "right"]))
             for leaf in self._under(join, side)
         )
 
@@ -255,13 +255,13 @@ class Frame:
         return {name: output for name, output in self.view.outputs.items() if name in names}
 
 
-def _is_special(join: Node) -> bool:
+def is_special(join: Node) -> bool:
     return join["ref_type"] not in ("REGULAR", "CROSS", "NATURAL") or bool(join.get("sample"))
 
 
 def _effect(join: Node, side: str) -> tuple[bool, bool]:
     """Whether rows of one side matter only if they meet the condition, and whether they pass through unpadded."""
-    if _is_special(join):
+    if is_special(join):
         return False, join["ref_type"] == "ASOF" and side == "left" and join["join_type"] in ("INNER", "LEFT")
     kind = join["join_type"]
     if kind == "INNER" or (kind, side) == ("SEMI", "left"):

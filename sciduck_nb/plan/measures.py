@@ -14,6 +14,7 @@ from sciduck_nb import engine
 from sciduck_nb.plan.classes import Unfoldable
 from sciduck_nb.plan.comparisons import SQL_TYPES, comparisons_in, stored_plainly
 from sciduck_nb.plan.frame import Frame, others_in
+from sciduck_nb.plan.shorthand import without_macros
 from sciduck_nb.plan.view import source_columns, substitute
 from sciduck_nb.quoting import quote
 from sciduck_nb.scan.partials import BLOCK, Classes, EvaluationError, Reduction
@@ -52,6 +53,7 @@ class Measures:
             raise Unfoldable("an expression mixes a variable with another table's columns")
         if any(part["class"] == "SUBQUERY" for part in tree.parts(lowered)):
             lowered = self._with_values(lowered)
+        lowered = without_macros(lowered, self.frame.context)
         self.inputs |= source_columns(lowered)
         return self.renderer.expression_sql(substitute(lowered, lambda names: tree.column(BLOCK, names[1])))
 
@@ -75,6 +77,10 @@ class Measures:
         elif state == "count" and name not in _ARROW_TYPES:
             lowered = tree.expression("CASE WHEN x IS NOT NULL THEN true END", x=lowered)
             scale, name = None, "BOOLEAN"
+        elif name == "DATE" and state in ("min", "max"):
+            lowered, name = tree.expression("CAST(x AS TIMESTAMP)", x=lowered), "TIMESTAMP"
+        elif name == "HUGEINT":
+            lowered, name = tree.expression("CAST(x AS BIGINT)", x=lowered), "BIGINT"
         elif scale is not None:
             # Whole numbers of the smallest unit add up exactly. One too large fails, and the query runs unfolded.
             lowered = tree.expression(f"CAST(CAST(x AS DECIMAL(38, {scale})) * {10**scale} AS BIGINT)", x=lowered)

@@ -9,11 +9,12 @@ from sciduck_nb.plan import records, select, zeros
 from sciduck_nb.plan.fold import fold
 from sciduck_nb.plan.frame import Context, Frame, Leaf
 from sciduck_nb.plan.joins import prune_by_joins
+from sciduck_nb.plan.shorthand import spell_out_columns
 from sciduck_nb.plan.view import inline_simple_ctes, source_columns, view_of
 from sciduck_nb.sql import tree
 from sciduck_nb.sql.scope import join_nodes, leaf_slots
 from sciduck_nb.sql.tree import Node
-from sciduck_nb.tables import Grid, Records
+from sciduck_nb.tables import Grid, Records, fold_case
 
 
 def optimize(node: Node, context: Context, folds: bool = True) -> None:
@@ -30,7 +31,18 @@ def optimize(node: Node, context: Context, folds: bool = True) -> None:
         optimize(node["left"], context, folds)
     else:
         for child in node.get("children", ()):
+            if not node["setop_all"]:
+                _drop_repeats(child, context)
             optimize(child, context, folds)
+
+
+def _drop_repeats(node: Node, context: Context) -> None:
+    """Where repeated rows make no difference, DISTINCT lets a query on coordinates fold rather than list each cell."""
+    view = view_of(tree.subquery(node, "sciduck_inner"), context.definitions)
+    if view is None or not isinstance(grid := view.binding.table, Grid):
+        return
+    if all(grid.by_name[fold_case(name)].is_label for name in source_columns(list(view.outputs.values()))):
+        node["modifiers"] = tree.query("SELECT DISTINCT 1")["modifiers"]
 
 
 def _optimize_nested(node: Node, context: Context, folds: bool) -> None:
@@ -38,6 +50,8 @@ def _optimize_nested(node: Node, context: Context, folds: bool) -> None:
     conditions = [join.get("condition") for join in join_nodes(node["from_table"])]
     for part in tree.parts([tree.children(node), conditions]):
         if part["class"] == "SUBQUERY":
+            if part["subquery_type"] == "ANY":
+                _drop_repeats(part["subquery"]["node"], context)
             optimize(part["subquery"]["node"], context, folds)
     for holder, slot in leaf_slots(node, "from_table"):
         ref: Any = holder[slot]
@@ -52,6 +66,8 @@ def _optimize_nested(node: Node, context: Context, folds: bool) -> None:
 
 def _optimize_select(node: Node, context: Context, folds: bool) -> None:
     places = list(leaf_slots(node, "from_table"))
+    if folds:
+        spell_out_columns(node, context)
     simple = [view_of(holder[slot], context.definitions) is not None for holder, slot in places]
     _optimize_nested(node, context, folds)
     leaves = [

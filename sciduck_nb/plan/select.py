@@ -99,7 +99,7 @@ def drop_applied(frames: list[Frame], node: Node) -> None:
 
 
 def limit(frame: Frame) -> None:
-    """Tell the scan when only its first rows, or its greatest, can be wanted."""
+    """Tell the scan when only its first rows, in some order or none, can be wanted."""
     node, scan = frame.node, frame.scan
     bound, order = tree.modifier(node, "LIMIT"), tree.modifier(node, "ORDER")
     items = [item for item in node["select_list"] if item["class"] != "STAR"]
@@ -119,24 +119,54 @@ def limit(frame: Frame) -> None:
         if scan.selection is not None:
             scan.selection = replace(scan.selection, limited=True)
     elif scan.selection and len(frame.leaves) == 1 and frame.is_preserved and all(c.applied for c in frame.conditions):
-        scan.selection = replace(scan.selection, top=_top(frame, order["orders"][0], bound))
+        count, skipped = _count(bound["limit"]), _count(bound["offset"]) if bound.get("offset") else 0
+        first = order["orders"][0]
+        key = _sort_key(frame, first["expression"])
+        if key is None or not count or skipped is None or count + skipped > MOST_TOP_ROWS:
+            return
+        if dims := frame.label_dims(key):
+            scan.selection = _leading(frame, scan.selection, tuple(dims), {**first, "expression": key}, count + skipped)
+        else:
+            scan.selection = replace(scan.selection, top=_top(frame, first, key, count + skipped))
 
 
-def _top(frame: Frame, order: Node, bound: Node) -> Top | None:
-    count, skipped = _count(bound["limit"]), _count(bound["offset"]) if bound.get("offset") else 0
-    items, key = frame.node["select_list"], order["expression"]
+def _sort_key(frame: Frame, key: Node) -> Node | None:
+    """An ORDER BY expression, lowered, if what its names mean is certain."""
+    items = frame.node["select_list"]
     stars = [item for item in items if item["class"] == "STAR"]
-    if not count or skipped is None or count + skipped > MOST_TOP_ROWS:
-        return None
     if any(star["replace_list"] or star["rename_list"] or star["columns"] for star in stars):
         return None
-    if (ordinal := tree.integer_of(key)) is not None and not stars:
-        key = items[ordinal - 1]
-    elif len(key.get("column_names", ())) == 1:
-        aliased = [item for item in items if fold_case(item.get("alias", "")) == fold_case(key["column_names"][0])]
-        key = aliased[-1] if aliased else key
-    lowered = frame.lower(key)
-    field = stored_plainly(frame, lowered) if lowered else None
+    aliased = {fold_case(item["alias"]): item for item in items if item.get("alias")}
+    names = [fold_case(part["column_names"][0]) for part in tree.parts(key) if "column_names" in part]
+    if (ordinal := tree.integer_of(key)) is not None:
+        return None if stars else frame.lower(items[ordinal - 1])
+    if len(key.get("column_names", ())) == 1:
+        return frame.lower(aliased.get(names[0], key))
+    return None if aliased.keys() & names else frame.lower(key)
+
+
+def _leading(frame: Frame, selection: Selection, dims: tuple[str, ...], order: Node, count: int) -> Selection:
+    """Sorted by coordinates, the first rows lie at the positions that sort first, or tie with those."""
+    places = math.prod(len(selection.positions[dim]) for dim in dims)
+    every_cell_is_a_row = frame.table.complete and not selection.comparisons and selection.cells is None
+    if frame.is_tiny or not every_cell_is_a_row or selection.count <= count or places > MOST_PROBED_CELLS:
+        return selection
+    key = order["expression"]
+    frame.context.run_once(key)
+    source = coordinates_ref(frame, selection, dims, [key])
+    needed = math.ceil(count / (selection.count // places))
+    first = tree.query(f"SELECT key AS sciduck_key FROM source ORDER BY 1 LIMIT {needed}", key=key, source=source)
+    first["modifiers"][0]["orders"] = [order]
+    sql = "SELECT 1 FROM source SEMI JOIN best ON key IS NOT DISTINCT FROM sciduck_key"
+    probe = tree.query(sql, key=key, source=source, best=tree.subquery(first, "sciduck_best"))
+    passed = frame.context.attempt(frame.context.prober.arrow, {**probe, "select_list": position_columns(dims)})
+    if passed is None:
+        return selection
+    return selection.among(Cells(dims, tuple(column.to_numpy() for column in passed.columns)))
+
+
+def _top(frame: Frame, order: Node, key: Node, count: int) -> Top | None:
+    field = stored_plainly(frame, key)
     if field is None or field.is_label or (field.array.dtype.kind == "f" and not field.nan_is_null):
         return None
     settings = "SELECT current_setting('default_order'), current_setting('default_null_order')"
@@ -145,7 +175,7 @@ def _top(frame: Frame, order: Node, bound: Node) -> Top | None:
     nulls = nulls if order["null_order"] == "ORDER_DEFAULT" else order["null_order"]
     if nulls.upper().replace(" ", "_") != "NULLS_LAST":
         return None
-    return Top(field.name, count + skipped, direction.upper().startswith("DESC"))
+    return Top(field.name, count, direction.upper().startswith("DESC"))
 
 
 def _count(expression: Node | None) -> int | None:

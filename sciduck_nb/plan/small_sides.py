@@ -92,7 +92,8 @@ def _keys(frame: Frame, other: Leaf, ties: list[Condition], filters: list[Condit
 def _seen_columns(frame: Frame, other: Leaf, ties: list[Condition], filters: list[Condition]) -> set[str] | None:
     """The other table's columns that an aggregate query uses apart from these conditions, if that can be told."""
     node = frame.node
-    if not isinstance(frame.table, Grid) or not aggregate_calls(frame):
+    # Across an outer join, it matters which keys find a match, even among keys that look alike.
+    if not isinstance(frame.table, Grid) or not aggregate_calls(frame) or not frame.is_preserved:
         return None
     groups = by_dims(frame, ties)
     if (

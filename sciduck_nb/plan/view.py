@@ -83,13 +83,19 @@ def view_of(ref: Ref, definitions: Definitions) -> View | None:
     if inner is None:
         return None
 
+    items: list[Node] = []
+
     def meaning(names: list[str]) -> Node:
-        if (found := inner.member(names)) is None:
+        if (found := inner.member(names)) is not None:
+            return found
+        aliased = [item for item in items if [fold_case(item["alias"])] == list(map(fold_case, names))]
+        if len(aliased) != 1:
             raise Opaque
-        return found
+        return aliased[0]
 
     try:
-        items = [lowered for item in node["select_list"] for lowered in _expand(item, inner, meaning)]
+        for item in node["select_list"]:
+            items += _expand(item, inner, meaning)
         filters = substitute(tree.conjuncts(node["where_clause"]), meaning)
     except Opaque:
         return None

@@ -80,7 +80,34 @@ SELECT CASE WHEN lon > 0 THEN 100 // lon::INT END, count(air) FROM ds GROUP BY A
 SELECT avg(air) + lon, max(lat) FROM ds GROUP BY lon
 SELECT 1 FROM ds HAVING count(air) > 1
 SELECT count(*) FROM ds GROUP BY ()
+SELECT min(if(lon > 0, 'a', 'B') COLLATE NOCASE) FROM ds
+SELECT name, count(*) FILTER (air IS NULL), count(coalesce(air, 0)), count(lon) FROM places LEFT JOIN ds USING (lon) GROUP BY 1
+SELECT name, count(*) FROM places LEFT JOIN ds USING (lon) WHERE air IS NULL GROUP BY 1
+SELECT lat, max(COLUMNS('air|sst')) FROM ds GROUP BY lat HAVING air > 300 ORDER BY sst
+SELECT sum(air::HUGEINT * 10000000000000000000) FROM ds
+SELECT time, air FROM ds ORDER BY time DESC, air LIMIT 3 OFFSET 47
+SELECT time, air FROM ds WHERE air > 300 ORDER BY time DESC, air LIMIT 30
+SELECT time, air FROM ds ORDER BY month(time), air LIMIT 3
+SELECT -lon AS lon, air FROM ds ORDER BY lon, air LIMIT 3
+SELECT -lon AS lon, air FROM ds ORDER BY lon + 1, air LIMIT 3
+SELECT lon, air FROM ds ORDER BY nullif(lon, 30) NULLS FIRST, air LIMIT 3
+SELECT lon, air FROM ds ORDER BY if(lon > 0, 'a', 'A') COLLATE NOCASE, air LIMIT 3
+FROM ds ORDER BY abs(lat - 25) + abs(lon - 21), air LIMIT 30
+SELECT lon FROM ds EXCEPT ALL SELECT lon FROM places
 """
+FOLDED = """
+SELECT name, count(*), avg(air), stddev(sst), sum(weight) FROM places LEFT JOIN ds USING (lon) GROUP BY name
+SELECT count(*), count(air) FROM places LEFT JOIN ds USING (lon)
+SELECT count(*), count(air) FROM ds RIGHT JOIN places ON ds.lon = places.lon AND air > 305
+SELECT count(*), sum(one), count(a) FROM places LEFT JOIN (SELECT lon, 1 AS one, coalesce(sst, 0) AS a FROM ds) USING (lon)
+SELECT lat, avg(COLUMNS('air|sst')), max(COLUMNS(lambda c: c = 'air')) AS "top_\\0" FROM ds GROUP BY ALL
+SELECT m, avg(air), max(k) FROM (SELECT month(time) AS m, m * 2 AS k, air FROM ds WHERE k > 4) GROUP BY 1
+SELECT avg(celsius(air)), max(fahrenheit(sst)) FROM ds WHERE celsius(sst) > 10
+SELECT sum(air::HUGEINT), max(DATE '2000-01-01' + air::INT) FROM ds
+SELECT lat FROM ds UNION SELECT lon FROM ds
+SELECT name FROM places WHERE lon IN (SELECT lon FROM ds)
+"""
+MACROS = "CREATE OR REPLACE MACRO celsius(x) AS x - 273.15; CREATE OR REPLACE MACRO fahrenheit(air) AS celsius(air) * 1.8 + 32"
 
 
 @pytest.fixture(scope="module")
@@ -101,3 +128,14 @@ def tables():
 def test_same_as_duckdb(tables, query):
     sources, reference = tables
     assert_same(sciduck_nb.sql(query, tables=sources), reference, query)
+
+
+@pytest.mark.parametrize("query", FOLDED.strip().splitlines())
+def test_folds_to_the_same(con, tables, query):
+    sources, reference = tables
+    reference.execute(MACROS)
+    con.sql(MACROS)
+    result = con.sql(query, tables=sources)
+    assert_same(result, reference, query)
+    assert "; folded" in result.explain()
+    assert "not folded" not in result.explain()

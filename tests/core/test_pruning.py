@@ -35,6 +35,8 @@ CORNERS = pd.DataFrame({"lat": np.float32([50.1, 0.1]), "lon": [0.0, 70.0], "nam
         ("SELECT air FROM ds WHERE time = (SELECT max(time) FROM ds)", 4),
         ("SELECT count(*), min(time), max(lat), avg(lon) FROM ds", 0),
         ("SELECT DISTINCT lat FROM ds", 0),
+        ("SELECT air FROM ds ORDER BY time DESC, air LIMIT 5", 4),
+        ("SELECT air FROM ds ORDER BY abs(lat - 41) + abs(lon - 12), time LIMIT 5", 24),
         ("DESCRIBE ds", 0),
     ],
 )  # fmt: skip
