@@ -137,3 +137,14 @@ def test_large_chunks_decode_as_xarray_does(store, dtype, attrs):
     expected = xr.open_zarr(store.path, consolidated=False).a.values
     assert store.rows("SELECT count(a) FROM $s") == [(np.isfinite(expected).sum(),)]
     np.testing.assert_array_equal(store.sql("FROM $s").to_xarray().a, expected)
+
+
+@pytest.mark.parametrize("way", ["lazy", "dask", "loaded"])
+def test_text_in_a_store_opened_by_xarray(tmp_path, way):
+    texts = {"note": ("site", np.array(["é", ""], object)), "title": np.array("survey", object)}
+    xr.Dataset(texts, {"site": np.array(["p", "q"], object)}).to_zarr(tmp_path / "a.zarr")
+    ds = xr.open_zarr(tmp_path / "a.zarr", chunks={} if way == "dask" else None)
+    ds = ds.load() if way == "loaded" else ds
+    rows = ds.sql("SELECT site, note, title FROM ds ORDER BY site").fetchall()
+    assert rows == [("p", "é", "survey"), ("q", "", "survey")]
+    assert ds.sql("SELECT site, note FROM ds WHERE site = 'p'").to_xarray().note.item() == "é"

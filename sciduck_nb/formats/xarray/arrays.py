@@ -25,6 +25,11 @@ _TRANSPARENT = (indexing.ImplicitToExplicitIndexingAdapter, indexing.CopyOnWrite
 
 
 def array_of(variable: xr.Variable, label: str) -> ChunkedArray:
+    if variable.dtype.kind == "T":
+        # NumPy's StringDType, which Zarr's text has, is unknown to Arrow.
+        if variable.chunks is None and not variable._in_memory:
+            return LazyArray(variable, label)
+        variable = variable.to_base_variable().astype(object)
     data = variable._data
     if variable.chunks is not None and hasattr(data, "dask"):
         from sciduck_nb.formats.xarray.graph import DaskArray, wrapped_array
@@ -138,7 +143,7 @@ class LazyArray(ChunkedArray):
 
         self.remote = is_remote(variable._data)
         self.variable, self.label, self.shape = variable.to_base_variable(), label, variable.shape
-        self.dtype = variable.dtype.newbyteorder("=")
+        self.dtype = np.dtype(object) if variable.dtype.kind == "T" else variable.dtype.newbyteorder("=")
         preferred = variable.encoding.get("preferred_chunks") or {}
         self.edges = None
         if variable.ndim and all(isinstance(preferred.get(dim), int) for dim in variable.dims):

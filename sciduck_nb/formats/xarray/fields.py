@@ -51,6 +51,8 @@ def field_of(variable: xr.Variable, label: str, role: str, name: str) -> Field:
     if not isinstance(variable.dtype, np.dtype):
         variable = variable.copy(data=np.asarray(variable.data, dtype=object))
     array = array_of(variable, label)
+    if variable.dtype.kind == "T":
+        return Field(**described, type=pa.string(), array=array, codec=Texts())
     if array.dtype.kind == "O" and (calendar := _calendar(variable, array)):
         return _dates(variable, array, calendar, described)
     if array.dtype.kind == "O" and isinstance(array, MemoryArray):
