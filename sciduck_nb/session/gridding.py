@@ -74,6 +74,10 @@ class _Variable:
     has_nulls: bool = False
     extremes: set[int] = field(default_factory=set)
 
+    @property
+    def is_model_date(self) -> bool:
+        return self.attrs.get("units") == dates.UNITS and self.attrs.get("calendar") in dates.CALENDARS
+
     def see(self, column: pa.Array) -> None:
         self.has_nulls |= column.null_count > 0
         if pa.types.is_integer(self.type) and column.null_count < len(column):
@@ -92,6 +96,12 @@ class _Variable:
             return dtype, None
         if dtype.kind == "b":
             return np.dtype("i1"), -1
+        if self.is_model_date:
+            # xarray refuses a store with an integer fill in such times, and reads NaN as the reference date.
+            raise OutputError(
+                f"{self.name} has missing model dates, which xarray cannot read back. "
+                "Fill them with coalesce, or write its year() and dayofyear(), or cast it to VARCHAR."
+            )
         limits = np.iinfo(dtype)
         # A Zarr v2 fill value of zero is data.
         if unused := [value for value in (limits.min, limits.max) if value and value not in self.extremes]:
@@ -108,7 +118,10 @@ class _Variable:
 
     def described(self, dims: Sequence[str], values: np.ndarray, fill: Any) -> xr.Variable:
         attrs = dict(self.attrs)
-        if fill is not None and values.dtype.kind in "iu":
+        if not values.size and self.is_model_date:
+            # xarray cannot open a store that has an empty array of model dates.
+            del attrs["units"], attrs["calendar"]
+        elif fill is not None and values.dtype.kind in "iu":
             attrs["_FillValue"] = values.dtype.type(fill)
         elif values.nbytes <= MOST_BYTES_IN_MEMORY and "calendar" in attrs:
             # The coarsest exact unit is what other tools read best.

@@ -99,3 +99,16 @@ def test_csv_never_replaces_a_scientific_file(con, tmp_path, name):
     with pytest.raises(Error, match="COPY cannot write"):
         con.sql(f"COPY (SELECT 1 AS x) TO '{tmp_path / name}'")
     assert (tmp_path / name).read_text() == "precious"
+
+
+def test_xarray_opens_an_empty_result_of_model_dates(tmp_path):
+    ds = xr.Dataset({"v": ("time", [1.0])}, {"time": xr.date_range("2000", periods=1, calendar="noleap")})
+    ds.sql("FROM ds WHERE v < 0").to_zarr(tmp_path / "a.zarr")
+    assert xr.open_zarr(tmp_path / "a.zarr").sizes == {"time": 0}
+
+
+def test_missing_model_dates_are_refused(tmp_path):
+    ds = xr.Dataset({"v": ("time", [1.0, 2.0])}, {"time": xr.date_range("2000", periods=2, calendar="noleap")})
+    with pytest.raises(Error, match="missing model dates"):
+        ds.sql("SELECT time, lag(time) OVER (ORDER BY time) AS last FROM ds").to_zarr(tmp_path / "a.zarr", dims="time")
+    assert not list(tmp_path.iterdir())
