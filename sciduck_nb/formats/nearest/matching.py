@@ -163,7 +163,7 @@ def match(
         distances = search.kilometres(places, centres)
     missed = np.any([along < 0 for along in positions.values()], axis=0)
     if distances is not None:
-        missed |= ~(distances <= (np.inf if max_km is None else float(max_km)))
+        missed |= ~(distances <= (np.inf if max_km is None else max_km))
         distances[missed] = np.nan
     ordered = {dim: np.where(missed, -1, positions[dim]) for dim in grid.dims if dim in positions}
     return Match(ordered, list(pairs), distances)

@@ -29,6 +29,7 @@ def nearest(call: Call) -> Table | Collection:
             raise SqlError("nearest: write tolerance := {time: INTERVAL 1 DAY, lat: 0.5}.")
         if max_km is not None and not (isinstance(max_km, int | float | Decimal) and max_km >= 0):
             raise SqlError(f"nearest: max_km must be a distance in kilometres, not {max_km!r}.")
+        reach = None if max_km is None else float(max_km)
         tolerances = {fold_case(name): value for name, value in (tolerance or {}).items()}
         rows, source = _rows(_opened(points, call)), _opened(grid, call)
 
@@ -38,7 +39,7 @@ def nearest(call: Call) -> Table | Collection:
             if table.within:
                 raise SqlError("nearest takes a whole grid. Leave out bounds, and filter its result with WHERE.")
             pairs = matching.pair(table, rows, columns)
-            return _joined(table, rows, matching.match(table, rows, pairs, tolerances, max_km))
+            return _joined(table, rows, matching.match(table, rows, pairs, tolerances, reach))
 
         return Matched(source, rows, matched) if isinstance(source, Collection) else matched(source)
 
