@@ -54,10 +54,6 @@ class SparseMatrix(ChunkedArray):
     def slab(self, lines: Lines, across: Lines, shared: Shared, tally: Piece) -> Slab:
         """The entries of these lines that lie at these positions of the other axis."""
 
-    def line_values(self, lines: Lines, shared: Shared, tally: Piece) -> Slab:
-        """Whole lines, to be added up. The indices may be meaningless, and a cell may come in several parts."""
-        return self.slab(lines, range(self.shape[1 - self.major]), shared, tally)
-
     def entry_count(self) -> int:
         """About how many entries it stores, known without reading any."""
         return self.shape[0] * self.shape[1] // 10

@@ -77,7 +77,6 @@ def _small_steps():
         for module, name, value in [
             (compressed, "STEP_ENTRIES", 150),
             (compressed, "SHORT_GAP", 12),
-            (compressed, "ALWAYS_CHECKED", 0),
             (partials, "SLAB_ENTRIES", 300),
             (partials, "FEWEST_TASK_ENTRIES", 200),
             (partials, "MOST_STATES", 130),
@@ -140,7 +139,8 @@ def generated_query(rng):
     return f"SELECT {', '.join([*keys, *calls, 'count(*)'])} FROM a.X WHERE {where} GROUP BY ALL"
 
 
-@pytest.mark.parametrize("seed", [0, *slow(*range(1, 12))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(12))
 def test_generated_aggregates(seed, expected):
     rng = np.random.default_rng(seed)
     check(sample(["csr", "csc"][seed % 2]), expected, [generated_query(rng) for _ in range(20)])
@@ -150,15 +150,16 @@ def test_without_optimisation(expected):
     check(sample("csc"), expected, ESSENTIAL, optimize=False)
 
 
-@pytest.mark.parametrize(("first", "second"), [("csr", "csc"), ("csc", "csr"), ("csr", "dense"), ("dense", "csc")])
-def test_layers_of_different_layouts(first, second, expected):
+@pytest.mark.parametrize("layouts", ["csr csc", "csr dense", *slow("csc csr", "dense csc")])
+def test_layers_of_different_layouts(layouts, expected):
+    first, second = layouts.split()
     adata = sample(first)
     adata.layers["counts"] = sample(second).layers["counts"]
     check(adata, expected, [*ESSENTIAL, FURTHER[4], FURTHER[6], FURTHER[8]])
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("backed", [False, True])
+@pytest.mark.parametrize("backed", [False, *slow(True)])
 def test_a_view_in_any_order(layout, backed, tmp_path):
     adata = sample(layout)
     picks = np.random.default_rng(1).permutation(61)[:40], [9, 0, 30, 1, 5, 6]
@@ -178,6 +179,7 @@ def test_dask_arrays(layout, chunks, expected):
     check(adata, expected, ESSENTIAL)
 
 
+@pytest.mark.slow
 def test_read_lazy(expected, tmp_path):
     check(anndata.experimental.read_lazy(written(sample(), tmp_path / "a.zarr")), expected, ESSENTIAL)
 

@@ -24,8 +24,6 @@ from sciduck_nb.tables.sparse import Slab, SparseMatrix
 STEP_ENTRIES = 5 << 18
 #: Reading through a gap this short costs less than a second read.
 SHORT_GAP = 1 << 14
-#: Below this many entries, indices are read and checked even when a query could do without them.
-ALWAYS_CHECKED = 1 << 22
 _REPAIR = "The matrix is damaged: write it again from its source."
 
 
@@ -59,7 +57,8 @@ class CompressedMatrix(SparseMatrix):
                 f"The indptr of {self.label} decreases at {self._line_name} {line}, from {indptr[line]} to "
                 f"{indptr[line + 1]}. {_REPAIR}"
             )
-        if indptr[0] != 0 or indptr[-1] > self.data.shape[0]:
+        # scipy allows spare room after the last entry. An indptr of only zeros is one whose chunk was lost.
+        if indptr[0] != 0 or not min(1, self.entry_count()) <= indptr[-1] <= self.entry_count():
             raise ReadError(
                 f"The indptr of {self.label} runs from {indptr[0]} to {indptr[-1]}, but its entries from 0 to "
                 f"{self.data.shape[0]}. {_REPAIR}"
@@ -105,13 +104,6 @@ class CompressedMatrix(SparseMatrix):
             spans[1:] += np.where(gaps <= SHORT_GAP, gaps, 0)
         steps = runs(lines, spans, STEP_ENTRIES)
         return joined([self._step(step, across, places, shared, tally) for step in steps])
-
-    def line_values(self, lines: Positions, shared: Shared, tally: Piece) -> Slab:
-        if not isinstance(lines, range) or self.entry_count() < ALWAYS_CHECKED or self.data.dtype.itemsize < 4:
-            return super().line_values(lines, shared, tally)
-        indptr = self.indptr[lines.start : lines.stop + 1]
-        data = _read_ranges(self.data, [range(indptr[0], indptr[-1])], shared, tally)
-        return Slab(indptr - indptr[0], np.broadcast_to(np.int32(0), len(data)), data)
 
     def _step(
         self, lines: Positions, across: Positions, places: np.ndarray | None, shared: Shared, tally: Piece

@@ -38,9 +38,6 @@ def deciding_fields(grid: SparseGrid, selection: Selection) -> Sequence[Field]:
 class Sweep:
     """A pass over the selected cells that the `leading` fields store, with the values of others at those cells."""
 
-    #: Set when whole lines of one matrix are only added up, so that its indices need not be read.
-    sums_lines = False
-
     def __init__(self, grid: Grid, selection: Selection, leading: Sequence[Field], others: Iterable[Field]) -> None:
         fields = [*leading, *others]
         matrices = {field.name: field.array for field in fields if isinstance(field.array, SparseMatrix)}
@@ -107,9 +104,7 @@ class EntryReader(BlockReader):
     def _slab(self, name: str) -> Slab:
         if name not in self._slabs:
             lines, across = self.block.values()
-            matrix, context = self.sweep.matrices[name], (self.shared, self.tally)
-            whole = self.sweep.sums_lines
-            self._slabs[name] = matrix.line_values(lines, *context) if whole else matrix.slab(lines, across, *context)
+            self._slabs[name] = self.sweep.matrices[name].slab(lines, across, self.shared, self.tally)
         return self._slabs[name]
 
     def _is_aligned(self, slab: Slab) -> bool:

@@ -47,13 +47,6 @@ def _(grid: SparseGrid, selection: Selection, reduction: Reduction) -> Work:
     folder.has_zeros = not leading
     if folder.has_zeros and (sweep.dense or not folder.separate_zeros(selection)):
         return sweep.work(partial_work(sweep.as_dense(grid), selection, reduction).tasks)
-    sweep.sums_lines = (
-        folder.has_zeros
-        and not (selection.comparisons or reduction.inputs)
-        and len(sweep.matrices) == len(reduction.measures) == len(reduction.classes[sweep.minor].representatives) == 1
-        and len(sweep.across) == grid.sizes[sweep.minor]
-        and reduction.measures[0].states <= {"count", "sum"}
-    )
     states = math.prod(len(classes.representatives) for classes in folder.reduction.classes.values())
     return sweep.work(folder.tasks(sweep), (16 << 20) + min(states, MOST_STATES) * 16 * len(folder.schema))
 
