@@ -27,7 +27,7 @@ def chunked(adata, path):
     return str(path)
 
 
-@pytest.mark.parametrize("kind", CONTAINERS)
+@pytest.mark.parametrize("kind", ["h5ad", pytest.param("zarr", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("layout", "narrowed"),
     [

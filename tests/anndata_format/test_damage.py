@@ -4,9 +4,11 @@ import contextlib
 import os
 from pathlib import Path
 
+import anndata
 import h5py
 import numpy as np
 import pytest
+from scipy import sparse
 
 import sciduck_nb
 from sciduck_nb import ReadError, SourceError, StaleResultError
@@ -28,6 +30,7 @@ def path(con, tmp_path):
         ("X/indptr", 10, 3, "indptr of X in .*a.h5ad decreases at row 9"),
         ("X/indptr", -1, 10**9, "indptr of X .* runs from 0 to 1000000000"),
         ("X/indptr", 0, -4, "indptr of X .* runs from -4"),
+        ("X/indptr", slice(None), 0, "indptr of X .* runs from 0 to 0"),
         ("X/indices", 0, 43, "out of range: row 0 holds 43, outside 0 to 42"),
         ("X/indices", 3, -1, "out of range: row 0 holds -1"),
         ("X/indices", -1, 2**31 - 1, "out of range: row 60"),
@@ -40,6 +43,31 @@ def test_a_damaged_matrix(name, place, value, message, path, con):
         with pytest.raises(ReadError, match=message):
             con.sql(query).fetchall()
     assert con.sql("SELECT sum(counts) FROM a.X").fetchall() == [(sample().layers["counts"].sum(),)]
+
+
+def test_totals_of_a_large_matrix_check_its_indices(con):
+    matrix = sparse.csr_matrix(np.ones((2100, 2000), "float32"))
+    matrix.indices[-1] = 2000
+    with pytest.raises(ReadError, match="row 2099 holds 2000"):
+        con.sql("SELECT obs, sum(X) FROM a.X GROUP BY obs", tables={"a": anndata.AnnData(matrix)}).fetchall()
+
+
+def test_a_sparse_matrix_with_no_encoding(path, con):
+    with h5py.File(path, "r+") as file:
+        del file["X"].attrs["encoding-type"]
+    with pytest.raises(SourceError, match="no encoding-type says whether it is CSR or CSC"):
+        con.sql("FROM a.X").fetchall()
+
+
+@pytest.mark.slow
+def test_links_that_dangle_or_loop_spare_the_other_tables(path, con):
+    with h5py.File(path, "r+") as file:
+        file["layers/lost"] = file["uns/lost"] = h5py.SoftLink("/nowhere")
+        file["uns/left"] = file["uns/right"] = file["uns/middle"] = file["uns"]
+    assert con.sql("SELECT count(*) FROM a.X_umap").fetchall() == [(122,)]
+    assert con.sql("SELECT sum(counts) FROM a.X").fetchall() == [(sample().layers["counts"].sum(),)]
+    with pytest.raises(SourceError, match="/nowhere"):
+        con.sql("SELECT sum(lost) FROM a.X").fetchall()
 
 
 def test_a_damaged_matrix_in_memory(con):
@@ -89,6 +117,7 @@ def test_files_that_are_no_anndata(path, con):
             con.sql(query)
 
 
+@pytest.mark.slow
 def test_flipped_bits_in_the_matrix(path, con):
     with h5py.File(path) as file:
         chunks = [file[f"X/{name}"].id.get_chunk_info(0) for name in ("indices", "indptr")]

@@ -36,6 +36,7 @@ def test_written_by_0_7(ask):
     assert ask("SELECT count(*), count_if(X <> 0) FROM a.raw") == (1200, 453)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", H5AD)
 def test_against_anndata(name, con):
     path = shared(f"real/anndata/{name}")

@@ -49,7 +49,7 @@ class Sliced(ChunkedArray):
 
     def __init__(self, source: Any, label: str) -> None:
         self.source, self.label, self.shape = source, label, tuple(source.shape)
-        self.dtype = np.dtype(source.dtype).newbyteorder("=")
+        self.dtype = np.dtype(object) if source.dtype.kind == "T" else source.dtype.newbyteorder("=")
         chunks = getattr(source, "chunks", None)
         self.edges = regular_edges(self.shape, chunks) if chunks else None
 

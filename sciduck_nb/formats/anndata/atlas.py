@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cache, partial
+from itertools import islice
 from typing import Any
 
 from sciduck_nb.errors import SourceError
@@ -20,8 +21,10 @@ _FRAMES = {"obs": "obs", "var": "var", "raw_var": "raw/var"}
 _MATRICES = {"X": ("obs", "var"), "raw/X": ("obs", "raw_var")}
 _ALIGNED = {"obsm": "obs", "varm": "var", "raw/varm": "raw_var"}
 _SHARED = {"layers": ("obs", "var"), "obsp": ("obs_i", "obs_j"), "varp": ("var_i", "var_j")}
-#: How deep tables are looked for in uns.
-MOST_UNS_LEVELS = 8
+#: How deep, and in how many groups, tables are looked for in uns. A group may hold itself.
+MOST_UNS_LEVELS, MOST_UNS_GROUPS = 8, 500
+#: What anndata calls an index that has no name.
+_UNNAMED = dict.fromkeys(("_index", "_anndata_unnamedindex"), "index")
 
 
 class Atlas:
@@ -153,7 +156,7 @@ class Atlas:
             axis = self._axis(inside.replace("/", "_"))
             return self._frame_table(group, inside, axis, axis.frame)
         if isinstance(found, Frame):
-            label = "dim_0" if found.index is None else found.index_name.replace("_index", "index")
+            label = "dim_0" if found.index is None else _UNNAMED.get(found.index_name, found.index_name)
             axis = self._axis(_ALIGNED[group]) if group in _ALIGNED else Axis(label, found.length, found, inside)
             return self._frame_table(inside, inside, axis, found)
         members = [self._member(group, name, found)]
@@ -210,12 +213,14 @@ class Atlas:
         names += ["raw", "raw/var"] if self.contents.find("raw/X") else []
         for group in ("obsm", "varm", "obsp", "varp", "raw/varm"):
             names += [f"{group}/{name}" for name, one in self._members(group) if not isinstance(one, Folder)]
-        names += self._tabular("uns", MOST_UNS_LEVELS)
+        names += sorted(self._tabular_uns())
         return names + [f"mod/{mod}/{name}" for mod, one in self.modalities().items() for name in one.mounted_names()]
 
-    def _tabular(self, inside: str, levels: int) -> Iterator[str]:
-        for name, found in self._members(inside):
-            if isinstance(found, Folder):
-                yield from self._tabular(f"{inside}/{name}", levels - 1) if levels else ()
-            elif isinstance(found, Frame) or (isinstance(found, Values) and found.array.shape):
-                yield f"{inside}/{name}"
+    def _tabular_uns(self) -> Iterator[str]:
+        groups = ["uns"]
+        for group in islice(groups, MOST_UNS_GROUPS):
+            for name, found in self._members(group):
+                if isinstance(found, Folder) and group.count("/") < MOST_UNS_LEVELS:
+                    groups.append(f"{group}/{name}")
+                elif isinstance(found, Frame) or (isinstance(found, Values) and found.array.shape):
+                    yield f"{group}/{name}"

@@ -84,6 +84,10 @@ def _element(value: Any, label: str) -> Element | None:
             return _contents(value, label)
         if isinstance(value, pd.DataFrame | anndata.experimental.backed.Dataset2D):
             return _frame(value, label)
+        if isinstance(value, pd.Series):
+            return _frame(value.to_frame("value" if value.name is None else value.name), label)
+        if isinstance(value, pd.Index | pd.api.extensions.ExtensionArray):
+            return _column(pd.Series(value), label)
         if isinstance(value, Mapping):
             return _folder(value, label)
         array = _array(value, label)
@@ -95,18 +99,23 @@ def _element(value: Any, label: str) -> Element | None:
 
 
 def _array(value: Any, label: str) -> ChunkedArray | None:
+    """None for whatever is no array: uns may hold any object."""
+    if isinstance(value, list | tuple):
+        return MemoryArray(np.asarray(value), label) if all(map(np.isscalar, value)) else None
+    if not isinstance(getattr(value, "dtype", None), np.dtype) or not isinstance(getattr(value, "shape", None), tuple):
+        return None
+    if value.dtype.kind == "T" and hasattr(value, "astype"):
+        value = value.astype(object)
     if isinstance(value, np.ndarray):
         return MemoryArray(value if np.ma.isMaskedArray(value) else np.asarray(value), label)
-    if isinstance(value, list | tuple) and all(map(np.isscalar, value)):
-        return MemoryArray(np.asarray(value), label)
     if sparse.issparse(value):
-        return ScipyMatrix(value, label)
+        return ScipyMatrix(value, label) if value.ndim == 2 else None
     if hasattr(value, "dask"):
         return DaskMatrix(value, label) if sparse.issparse(value._meta) else DaskArray(value, label)
     if isinstance(value, anndata.abc.CSRDataset | anndata.abc.CSCDataset):
         parts = (_backing(value.group[name], label) for name in ("data", "indices", "indptr"))
         return CompressedMatrix(label, value.shape, int(value.format == "csc"), *parts)
-    return _backing(value, label) if hasattr(value, "shape") and hasattr(value, "dtype") else None
+    return _backing(value, label)
 
 
 def _backing(dataset: Any, label: str) -> ChunkedArray:
@@ -122,8 +131,10 @@ def _backing(dataset: Any, label: str) -> ChunkedArray:
 
 def _frame(frame: Any, label: str) -> Frame:
     is_lazy = not isinstance(frame, pd.DataFrame)
-    parts = [frame[name] for name in frame.columns] if is_lazy else [series for _, series in frame.items()]
-    names = list(map(str, frame.columns))
+    # A lazy frame's own list of columns is in no fixed order.
+    keys = [key for key in frame.ds if key in frame.columns] if is_lazy else frame.columns
+    parts = [frame[key] for key in keys] if is_lazy else [series for _, series in frame.items()]
+    names = list(map(str, keys))
     columns = {
         name: cache(partial(_lazy_column if is_lazy else _column, column, f"{label}[{name!r}]"))
         for name, column in zip(names if len(set(names)) == len(names) else distinct_names(names), parts, strict=True)
@@ -136,8 +147,8 @@ def _frame(frame: Any, label: str) -> Frame:
 
 def _lazy_column(column: Any, label: str) -> Values:
     """One of the xarray variables that `read_lazy` makes a frame of."""
-    if column.chunks:
-        return Values.of(DaskArray(column.data, label))
+    if column.chunks and (array := _array(column.data, label)):
+        return Values.of(array)
     values = pd.Series(column.variable.data)
     is_coded = isinstance(column.dtype, pd.CategoricalDtype)
     return _column(values.cat.set_categories(column.dtype.categories) if is_coded else values, label)
@@ -145,6 +156,8 @@ def _lazy_column(column: Any, label: str) -> Values:
 
 def _column(values: pd.Series | pd.Index, label: str) -> Values:
     dtype = values.dtype
+    if isinstance(dtype, pd.SparseDtype):
+        return _column(pd.Series(np.asarray(values)), label)
     if isinstance(dtype, pd.CategoricalDtype):
         return categorical(MemoryArray(values.array.codes, label), _column(dtype.categories, label).read())
     if isinstance(dtype, np.dtype) and (dtype.kind != "O" or pd.api.types.infer_dtype(values) in ("string", "empty")):

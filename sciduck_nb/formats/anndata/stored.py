@@ -100,6 +100,11 @@ def _values(node: Node) -> Values:
 
 def _plain(node: Node) -> Element:
     if not node.is_array:
+        if all(map(node.get, ("indptr", "indices", "data"))):
+            raise SourceError(
+                f"{node.label} holds a sparse matrix, but no encoding-type says whether it is CSR or CSC. "
+                "Write it again from its source."
+            )
         return _frame(node) if "column-order" in node.attrs else _mapping(node)
     if _holds_records(node):
         names = node.array.dtype.names or ()
@@ -143,8 +148,15 @@ def _numbered(node: Node, attribute: str, array: str, prefix: str) -> list[tuple
 def _mapping(node: Node) -> Folder:
     if (text_attribute(node, "encoding-type"), text_attribute(node, "encoding-version")) == ("dict", "0.2.0"):
         keys = dict(_numbered(node, "dict:keys", "keys", "item"))
-        return Folder(lambda: keys, cache(lambda name: element(node.get(keys[name])) if name in keys else None))
-    return Folder(lambda: node.children, cache(lambda name: element(node.get(name))))
+        return Folder(lambda: keys, cache(lambda name: _member(node, keys[name]) if name in keys else None))
+    return Folder(lambda: node.children, cache(partial(_member, node)))
+
+
+def _member(node: Node, key: str) -> Element | None:
+    try:
+        return element(node.get(key))
+    except SourceError as error:
+        return Broken(str(error))
 
 
 def _frame(node: Node) -> Frame:

@@ -32,6 +32,8 @@ def _positions(axis: str, names: pd.Index, columns: dict[str, pd.Series]) -> np.
     advice = "Pass the AnnData that was queried."
     if positions is not None:
         present = positions.notna()
+        if not pd.api.types.is_numeric_dtype(positions) or (positions[present] % 1).any():
+            raise ResultShapeError(f"{axis}_idx must hold positions, which are whole numbers. Call labels {axis}.")
         found = positions[present].to_numpy(np.int64)
         if len(outside := found[(found < 0) | (found >= len(names))]):
             raise ResultShapeError(f"{axis}_idx holds {outside[0]}, but {axis} has {len(names)} rows. {advice}")
