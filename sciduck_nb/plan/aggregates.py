@@ -42,7 +42,32 @@ class Aggregates:
         """The replacement for each call, of the same type."""
         arguments = [argument for call in calls for argument in tree.arguments_of(call)]
         self._learn_types(calls, arguments)
-        return [tree.expression(f"CAST(x AS {self._type(call)})", x=self._rewrite(call)) for call in calls]
+        # Distinct counts go last, when it is known which dimensions the rest of the query divides.
+        counted = {id(call): dim for call in calls if (dim := self._counted_dim(call)) is not None}
+        done = {id(call): self._rewrite(call) for call in calls if id(call) not in counted}
+        done |= {id(call): self._distinct_count(call, counted[id(call)]) for call in calls if id(call) in counted}
+        return [tree.expression(f"CAST(x AS {self._type(call)})", x=done[id(call)]) for call in calls]
+
+    def _counted_dim(self, call: Node) -> str | None:
+        """For `count(DISTINCT x)` in a query that reads no variable: the one dimension that x varies along."""
+        children = tree.children(call)
+        if not self.labels_only or call["function_name"] != "count" or not call["distinct"] or len(children) != 1:
+            return None
+        lowered = self._lower(children[0])
+        dims = self.frame.label_dims(lowered) or []
+        return dims[0] if len(dims) == 1 and not others_in(lowered) else None
+
+    def _distinct_count(self, call: Node, dim: str) -> Node:
+        """Counted along its own dimension where possible, since keeping every axis apart would list the grid."""
+        if self.keys.divide(dim):
+            return self._rewrite(call)
+        count = tree.expression("count(DISTINCT x)", x=self._lower(tree.children(call)[0]))
+        return tree.expression("coalesce(max(x), 0)", x=self._per_class(dim, count))
+
+    def _per_class(self, dim: str, aggregate: Node) -> Node:
+        """The column that holds an aggregate over each class of one dimension."""
+        label = f"sciduck_c{sum(map(len, self.per_class.values()))}"
+        return tree.column(self.per_class[dim].setdefault(tree.signature(aggregate), (label, aggregate))[0])
 
     def _learn_types(self, calls: list[Node], arguments: list[Node]) -> None:
         items = [*calls, *(tree.call("first", argument) for argument in arguments)]
@@ -192,10 +217,7 @@ class Aggregates:
         recipes = {"mean": "avg(CAST(x AS DOUBLE))", "squares": "var_pop(x) * count(x)"}
 
         def part(kind: str) -> Node:
-            aggregate = tree.expression(recipes.get(kind, f"{kind}(x)"), x=lowered)
-            wanted = self.per_class[dim]
-            label = f"sciduck_c{sum(map(len, self.per_class.values()))}"
-            value = tree.column(wanted.setdefault(tree.signature(aggregate), (label, aggregate))[0])
+            value = self._per_class(dim, tree.expression(recipes.get(kind, f"{kind}(x)"), x=lowered))
             if kind in ("min", "max"):
                 return tree.expression(f"CAST(x AS {type})", x=value)
             value = tree.expression(f"CAST(x AS {_sum_type(type)})", x=value) if kind == "sum" else value

@@ -48,10 +48,14 @@ class Keys:
             for child in tree.children(lowered):
                 self.add(child, role)
 
+    def divide(self, dim: str) -> bool:
+        """Whether a dimension may have more than one class."""
+        return bool(dim in self.apart or self.expressions.get(dim) or self.fingerprints.get(dim))
+
     def classes(self, dim: str) -> Classes:
         selection = self.frame.scan.selection
         assert selection is not None
-        if dim not in self.apart and not self.expressions[dim] and not self.fingerprints[dim]:
+        if not self.divide(dim):
             return Classes(as_array(selection.positions[dim][:1]))
         positions = as_array(selection.positions[dim])
         ids = np.arange(len(positions))

@@ -37,9 +37,9 @@ def _body(call: Node, context: Context) -> Node | None:
         return None
     if any(part["class"] == "SUBQUERY" for part in tree.parts(parsed)):
         return None
-    given = {(fold_case(parameter),): argument for parameter, argument in zip(parameters, arguments, strict=True)}
+    given = dict(zip(map(fold_case, parameters), arguments, strict=True))
     try:
-        return substitute(parsed["select_list"][0], lambda names: given[tuple(map(fold_case, names))])
+        return substitute(parsed["select_list"][0], lambda names: given[fold_case(".".join(names))])
     except (KeyError, Opaque):
         return None
 

@@ -60,7 +60,7 @@ def _keys(frame: Frame, other: Leaf, ties: list[Condition], filters: list[Condit
     used, readable = _columns_of(name, [condition.lowered for condition in ties]), None
     if other.view and isinstance(other.view.binding.table, Grid) and isinstance(other.ref, Binding):
         # Another grid is probed by its coordinates only, or its chunks would be read twice.
-        grid, selection = other.ref.table, other.ref.scan.selection
+        grid, selection = other.view.binding.table, other.ref.scan.selection
         readable = {key for key, field in grid.by_name.items() if field.is_label}
         most = LONGEST_COORDINATE if len(grid.dims) == 1 else MOST_ROWS
         if selection is None or selection.count > most or not used <= readable or other.ref.column_aliases:

@@ -70,8 +70,8 @@ def view_of(ref: Ref, definitions: Definitions) -> View | None:
     if isinstance(ref, Binding):
         if ref.sample or not isinstance(ref.table, Grid | Records) or ref.scan.reduction or ref.table.runs_once:
             return None
-        items = [tree.named(tree.column(SOURCE, column.name), column.name) for column in ref.columns]
-        return _named(ref, ref.alias, items, ref.column_aliases, [])
+        shown = [tree.named(tree.column(SOURCE, column.name), column.name) for column in ref.columns]
+        return _named(ref, ref.alias, shown, ref.column_aliases, [])
     if ref["type"] != "SUBQUERY" or ref.get("sample"):
         return None
     node = ref["subquery"]["node"]

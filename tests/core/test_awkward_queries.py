@@ -105,6 +105,9 @@ SELECT m, avg(air), max(k) FROM (SELECT month(time) AS m, m * 2 AS k, air FROM d
 SELECT avg(celsius(air)), max(fahrenheit(sst)) FROM ds WHERE celsius(sst) > 10
 SELECT sum(air::HUGEINT), max(DATE '2000-01-01' + air::INT) FROM ds
 SELECT lat FROM ds UNION SELECT lon FROM ds
+SELECT year(time), count(DISTINCT time), count(DISTINCT lat), count(DISTINCT lon // 20) FROM ds GROUP BY ROLLUP (1)
+SELECT count(DISTINCT lat), count(DISTINCT lon), count(*) FROM ds WHERE lat > 99
+SELECT count(DISTINCT lat), count(DISTINCT lon), count(DISTINCT time) FROM ds WHERE lat > lon
 SELECT name FROM places WHERE lon IN (SELECT lon FROM ds)
 """
 MACROS = "CREATE OR REPLACE MACRO celsius(x) AS x - 273.15; CREATE OR REPLACE MACRO fahrenheit(air) AS celsius(air) * 1.8 + 32"

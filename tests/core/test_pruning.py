@@ -119,3 +119,10 @@ def test_a_dimension_too_long_to_list_still_prunes(con):
         assert (result.fetchall(), result.stats.chunks_read) == ([(10**11 + 1,)], 1)
     result = con.sql("SELECT sum(v) FROM ds JOIN (VALUES (7), (7), (9e10), (-1)) t(i) USING (i)", tables={"ds": line})
     assert (result.fetchall(), result.stats.chunks_read) == ([(9 * 10**10 + 14,)], 2)
+
+
+def test_counting_the_values_of_each_axis_does_not_list_the_grid(con):
+    axes = {dim: np.arange(10_000) for dim in "xyz"}
+    huge = xr.Dataset({"v": (tuple(axes), da.zeros((10_000,) * 3, chunks=1000))}, axes)
+    query = "SELECT count(DISTINCT x), count(DISTINCT y), count(DISTINCT z), count(*) FROM ds"
+    assert con.sql(query, tables={"ds": huge}).fetchall() == [(10_000, 10_000, 10_000, 10**12)]
