@@ -87,6 +87,7 @@ def _source(file: Hdf5File, path: str) -> Table | Collection:
 def _shapes(handles: Handles, top: Found) -> Iterator[tuple[str, Shape]]:
     """The datasets anywhere under a group, also behind external links, each once."""
     seen: set[tuple[Hdf5File | None, int]] = set()
+    key: tuple[Hdf5File | None, int]
     groups = [("", top, 0)]
     for prefix, group, followed in groups:
         for path, entry in Walker(handles).tree(group):
