@@ -183,7 +183,13 @@ class BlockReader:
             return self._repeated(field, self._offsets(field, rows))
         if not field.is_label:
             return self._repeated(field, None)
-        key = (id(field.array), tuple(self.block), self.shape, *(key_of(self.block[dim]) for dim in field.dims))
+        key = (
+            id(field.array),
+            field.name,
+            tuple(self.block),
+            self.shape,
+            *(key_of(self.block[dim]) for dim in field.dims),
+        )
         return self.shared.cached(key, lambda: self._repeated(field, None))
 
     def _repeated(self, field: Field, offsets: np.ndarray | None) -> pa.Array:

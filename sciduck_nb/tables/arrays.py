@@ -51,7 +51,7 @@ class MemoryArray(ChunkedArray):
 
     def __init__(self, values: np.ndarray, label: str = "") -> None:
         self.values, self.label, self.shape = values, label, values.shape
-        self.dtype = values.dtype.newbyteorder("=")
+        self.dtype = values.dtype if values.dtype.isnative else values.dtype.newbyteorder("=")
 
     def read(self, region: Region, shared: Shared) -> np.ndarray:
         return np.asanyarray(self.values[region], dtype=self.dtype)

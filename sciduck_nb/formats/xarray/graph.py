@@ -51,7 +51,7 @@ def is_remote(lazy: Any) -> bool:
 class DaskArray(GraphArray):
     def __init__(self, array: Any, label: str) -> None:
         self.array, self.label, self.shape = array, label, array.shape
-        self.dtype = array.dtype.newbyteorder("=")
+        self.dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
         self.edges = tuple(np.cumsum([0, *sizes]) for sizes in array.chunks)
         sources = (layer for name, layer in array.dask.layers.items() if str(name).startswith("original-"))
         self.remote = any(len(layer) == 1 and is_remote(_only_value(layer)) for layer in sources)
