@@ -10,7 +10,7 @@ from sciduck_nb.plan.fold import fold
 from sciduck_nb.plan.frame import Context, Frame, Leaf
 from sciduck_nb.plan.joins import prune_by_joins
 from sciduck_nb.plan.shorthand import spell_out_columns
-from sciduck_nb.plan.view import inline_simple_ctes, source_columns, view_of
+from sciduck_nb.plan.view import View, inline_simple_ctes, source_columns, view_of
 from sciduck_nb.sql import tree
 from sciduck_nb.sql.scope import join_nodes, leaf_slots
 from sciduck_nb.sql.tree import Node
@@ -74,6 +74,9 @@ def _optimize_select(node: Node, context: Context, folds: bool) -> None:
         Leaf(holder, slot, number, view_of(holder[slot], context.definitions) if simple[number] else None, context)
         for number, (holder, slot) in enumerate(places)
     ]
+    for leaf in leaves[1:]:
+        if leaf.view and _may_be_lateral(leaf.view, context):
+            leaf.view = None
     frames = [Frame(node, leaves, leaf, context) for leaf in leaves if leaf.view]
     grids = [frame for frame in frames if isinstance(frame.table, Grid)]
     for frame in frames:
@@ -96,6 +99,12 @@ def _optimize_select(node: Node, context: Context, folds: bool) -> None:
         frame.scan.verdict = "not folded: it is joined to a larger grid"
     if grids and folds:
         fold(grids[0])
+
+
+def _may_be_lateral(view: View, context: Context) -> bool:
+    """A correlated subquery can name the columns of a table to its left."""
+    inside = tree.parts([list(view.outputs.values()), view.filters])
+    return any(part["class"] == "SUBQUERY" and not context.stands_alone(part) for part in inside)
 
 
 def _size(frame: Frame) -> int:

@@ -78,6 +78,9 @@ class Result(Inlinable):
 
         try:
             result = connection._core.run(statement, monitor, "rows", keep)
+            # DuckDB drops a scan whose rows cannot matter, as under LIMIT 0. One that has run does not run again.
+            for table in statement.effects:
+                list(table.batches([], monitor.scan))
         finally:
             monitor.finish()
         result.stats = monitor.stats

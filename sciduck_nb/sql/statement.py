@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from sciduck_nb.quoting import quote
 from sciduck_nb.sql import tree
@@ -40,6 +41,15 @@ class Statement:
     def query(self) -> Node | None:
         """The tree, when the whole statement is one query."""
         return self.queries[0] if len(self.pieces) == len(self.queries) == 1 else None
+
+    @property
+    def effects(self) -> list[Any]:
+        """The tables whose scan has a side effect, leaving out those that are only described."""
+        found = [binding.table for binding in tree.bindings(self.queries) if binding.table.runs_once]
+        if not found or tokenize(self.text)[0].word in ("explain", "describe", "prepare"):
+            return []
+        described = tree.bindings([part for part in tree.walk(self.queries) if part.get("type") == "SHOW_REF"])
+        return [table for table in found if all(table is not binding.table for binding in described)]
 
     def copy(self) -> Statement:
         return replace(self, pieces=tree.clone(self.pieces))

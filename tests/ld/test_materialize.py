@@ -55,6 +55,8 @@ def test_empty_files_keep_their_schemas(con, paths):
     [
         "FROM {}",
         "CALL {}",
+        "FROM {} LIMIT 0",
+        "CREATE TABLE done AS FROM {} WHERE false",
         "SELECT count(*) FROM {}",
         "CREATE TABLE done AS FROM {}",
         "WITH m AS NOT MATERIALIZED (FROM {}) FROM m a, m b",
@@ -69,9 +71,7 @@ def test_it_runs_once_when_submitted(con, paths, monkeypatch, statement):
     assert runs == [1]
 
 
-@pytest.mark.parametrize(
-    "statement", ["DESCRIBE FROM {}", "EXPLAIN FROM {}", "FROM {} LIMIT 0", "CREATE VIEW v AS FROM {}"]
-)
+@pytest.mark.parametrize("statement", ["DESCRIBE FROM {}", "EXPLAIN FROM {}", "CREATE VIEW v AS FROM {}"])
 def test_describing_it_writes_nothing(con, paths, statement):
     con.sql(statement.format(CALL), paths).fetchall()
     assert contents(paths) == {}
