@@ -64,7 +64,8 @@ class Resolver:
             self.query(node["right"], Level((*level.ctes, entry), visible, level.scope))
             return {}
         first, *rest = [self.query(child, level) for child in node.get("children", ())] or [{}]
-        self._expressions(node["modifiers"], self._scope(tree.select([]), level), level)
+        rewrites.combination(node, scope := self._scope(tree.select([]), level))
+        self._expressions(node["modifiers"], scope, level)
         return {name: origin for name, origin in first.items() if all(_alike(origin, o.get(name)) for o in rest)}
 
     def _scope(self, node: Node, level: Level) -> Scope:
@@ -222,6 +223,11 @@ class Resolver:
         """A grid as it is, and any other table as its rows."""
         if value["class"] == "SUBQUERY":
             return self.prober.arrow(value["subquery"]["node"], level.ctes)
+        if value["class"] == "FUNCTION" and (read := formats.table_function(fold_case(value["function_name"]))):
+            with formats.opening(f"the source of {value['function_name']}"):
+                table = read(calls.evaluate(value, self.prober, level.ctes, self.sources.access, self.run_query))
+            if isinstance(table, Grid | Collection):
+                return table
         given = value["identifier"].value if value["class"] == "PARAMETER" else value.get("literal", {}).get("text")
         if given is not None and not isinstance(given, str):
             return given

@@ -243,3 +243,11 @@ def test_join_conditions_on_computed_dates():
 def test_string_agg_writes_iso_dates():
     joined = daily("360_day", 2).sql("SELECT string_agg(time, ';' ORDER BY time) FROM ds").fetchall()
     assert joined == [("2000-01-01 00:00:00;2000-01-02 00:00:00",)]
+
+
+@pytest.mark.parametrize("operator", ["UNION ALL", "UNION BY NAME", "INTERSECT", "EXCEPT"])
+def test_set_operations_need_one_calendar(operator):
+    query = f"SELECT time FROM ds {operator} SELECT time FROM other ORDER BY time"
+    with pytest.raises(sciduck_nb.Error, match="mixes the calendars"):
+        daily("noleap", 3).sql(query, tables={"other": daily("360_day", 2)})
+    assert daily("noleap", 3).sql(query, tables={"other": daily("noleap", 2)}).fetchall()

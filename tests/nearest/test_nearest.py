@@ -197,3 +197,11 @@ def test_times_as_text_with_and_without_zones(con, globe):
         run(con, "FROM nearest(g, p)", globe, {"time": ["soon"]})
     with pytest.raises(sciduck_nb.Error, match="max_km must be"):
         run(con, "FROM nearest(g, p, max_km := 'far')", globe, points)
+
+
+def test_the_grid_may_be_a_table_function(con, globe, tmp_path):
+    globe.to_netcdf(tmp_path / "g.nc")
+    query = "SELECT z FROM nearest(read_netcdf(?, table_name := 'lat_lon'{}), (SELECT 5 AS lat, 10 AS lon))"
+    assert con.sql(query.format(""), [str(tmp_path / "g.nc")]).fetchall() == [(globe.z.sel(lat=5, lon=10),)]
+    with pytest.raises(sciduck_nb.Error, match="whole grid"):
+        con.sql(query.format(", bounds := [['lat', '40', '60']]"), [str(tmp_path / "g.nc")])

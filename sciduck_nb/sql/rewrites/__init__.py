@@ -1,7 +1,8 @@
-"""Rules of meaning that DuckDB does not have. Each module here may define any of three hooks.
+"""Rules of meaning that DuckDB does not have. Each module here may define any of four hooks.
 
 `prepare(table, catalog)` runs when a table is bound. `expression(expression, scope)` may edit an expression in
-place, after its children. `select(scope)` runs once a SELECT is resolved. All of them may raise.
+place, after its children. `select(scope)` runs once a SELECT is resolved, and `combination(node, scope)` once the
+sides of a UNION, INTERSECT or EXCEPT are. All of them may raise.
 """
 
 from __future__ import annotations
@@ -27,3 +28,4 @@ def _run(name: str, *arguments: Any) -> None:
 prepare = functools.partial(_run, "prepare")
 expression = functools.partial(_run, "expression")
 select = functools.partial(_run, "select")
+combination = functools.partial(_run, "combination")

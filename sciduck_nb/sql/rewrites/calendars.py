@@ -82,6 +82,18 @@ def select(scope: Scope) -> None:
                     _check_alike(left[name], right[name])
 
 
+def combination(node: Node, scope: Scope) -> None:
+    """DuckDB would merge two calendars into a struct of both, in which no dates are equal."""
+    if has_met_calendar(scope) and (found := scope.prober.bind({**node, "modifiers": []}, scope.ctes)):
+        for name, type in zip(found.names, found.types, strict=True):
+            mixed = [calendar for calendar in dates.CALENDARS if dates.tag(calendar) in str(type)]
+            if len(mixed) > 1 and str(type).count("STRUCT") == 1:
+                raise SqlError(
+                    f"{name} mixes the calendars {' and '.join(mixed)}. Cast it to VARCHAR, "
+                    f"or convert one side with model_date(value, '{mixed[0]}')."
+                )
+
+
 def _check_alike(first: Any, second: Any) -> None:
     calendars = [dates.calendar_of(first), dates.calendar_of(second)]
     if calendars[0] != calendars[1] and not {"NULL", '"NULL"'} & {str(first), str(second)}:
