@@ -27,6 +27,11 @@ _LIMITS = {
     "COMPARE_GREATERTHAN": (LOW,),
     "COMPARE_GREATERTHANOREQUALTO": (LOW,),
 }
+#: The types whose casts leave a position as it is, and the first position that they do not.
+_EXACT_BELOW = {
+    "SMALLINT": 2**15, "INTEGER": 2**31, "UINTEGER": 2**32, "DOUBLE": 2**53,
+    "BIGINT": 2**63, "UBIGINT": 2**63, "HUGEINT": 2**63, "UHUGEINT": 2**63,
+}  # fmt: skip
 #: A subject, the ends that are limited, and the limit.
 Test = tuple[Node, tuple[int, ...], Node]
 
@@ -34,8 +39,9 @@ Test = tuple[Node, tuple[int, ...], Node]
 class Boxes:
     """Each table of boxes has a low and a high column for each path. NULL is an open end, and None means no limits."""
 
-    def __init__(self, frame: Frame, paths: Sequence[Path]) -> None:
-        self.frame, self.context = frame, frame.context
+    def __init__(self, frame: Frame, paths: Sequence[Path], length: int | None = None) -> None:
+        """With a length, the values are positions below it."""
+        self.frame, self.context, self.length = frame, frame.context, length
         self.paths = [tuple(map(fold_case, path)) for path in paths]
         ends = [(f"{'.'.join(path)} {end}", self._line_type(path)) for path in self.paths for end in ("low", "high")]
         self.schema = pa.schema(ends)
@@ -52,6 +58,8 @@ class Boxes:
 
     def _under(self, subject: Node) -> list[tuple[int, Path]]:
         """The paths that a subject holds, by number, each with the way to it."""
+        while self.length is not None and subject["class"] == "CAST" and self.length <= _exact_below(subject):
+            subject = subject["child"]
         found = locate(subject, self.frame.table)
         depth = len(found[0]) if found else 0
         return [(n, path[depth:]) for n, path in enumerate(self.paths) if found and path[:depth] == found[0]]
@@ -140,6 +148,14 @@ class Boxes:
             pc.less_equal(low, high).fill_null(True) for low, high in zip(columns[::2], columns[1::2], strict=True)
         )
         return pa.table(columns, schema=self.schema).filter(reduce(pc.and_, ordered))
+
+
+def _exact_below(cast: Node) -> int:
+    type = cast["type_expr"]
+    if type.get("type_name", "").upper() == "DECIMAL":
+        width, scale, *_ = [*map(tree.integer_of, type["children"]), 0] if type["children"] else (18, 3)
+        return 10 ** (width - scale) if width is not None and scale is not None else -1
+    return _EXACT_BELOW.get(type.get("type_name", "").upper(), -1)
 
 
 def _tests(lowered: Node) -> Iterator[Test]:

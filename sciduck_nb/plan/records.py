@@ -57,8 +57,8 @@ class FrameWhere(Where):
                 kept &= np.isin(np.arange(len(kept)), passed.column(0).to_numpy())
         return kept
 
-    def boxes(self, *paths: Path) -> pa.Table | None:
-        boxes = Boxes(self.frame, paths)
+    def boxes(self, *paths: Path, length: int | None = None) -> pa.Table | None:
+        boxes = Boxes(self.frame, paths, length)
         own = [lowered for lowered in self.own if boxes.concern(lowered)]
         across = [c.lowered for c in self.frame.conditions if c.lowered and c.required and c.others]
         is_joined = any(map(boxes.concern, across)) and self._has_smaller_side()

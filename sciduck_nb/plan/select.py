@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from sciduck_nb.plan.boxes import Boxes
 from sciduck_nb.plan.comparisons import comparisons_in, positions_listed, positions_passing, stored_plainly
 from sciduck_nb.plan.frame import Condition, Frame
 from sciduck_nb.plan.view import source_columns
@@ -32,6 +33,8 @@ def select(frame: Frame) -> None:
         dims = frame.label_dims(condition.lowered)
         if dims is None or all(map(_is_position, frame.fields(condition.lowered))):
             selection = _compare(frame, condition, selection)
+        if dims is None and not condition.applied:
+            selection = _within_limits(frame, condition.lowered, selection)
         if dims and not condition.applied and not frame.is_tiny:
             by_dims[tuple(dims)].append(condition)
     for group in sorted(by_dims, key=len):
@@ -90,6 +93,17 @@ def _evaluate(frame: Frame, dims: tuple[str, ...], conditions: list[Condition], 
     for condition in conditions:
         condition.applied = True
     return selection.within(dims[0], compact(np.sort(positions[0])))
+
+
+def _within_limits(frame: Frame, lowered: Node, selection: Selection) -> Selection:
+    """Cuts axes of positions that are too long to probe to the range that a condition allows."""
+    for field in filter(_is_position, frame.fields(lowered)):
+        (length,) = field.array.shape
+        if (boxes := Boxes(frame, [(field.name,)], length).of_all([lowered])) is not None:
+            start = int(boxes[0].fill_null(0).to_numpy().clip(0).min(initial=length))
+            last = int(boxes[1].fill_null(length).to_numpy().max(initial=-1))
+            selection = selection.within(field.dims[0], range(start, max(start, min(last + 1, length))))
+    return selection
 
 
 def drop_applied(frames: list[Frame], node: Node) -> None:

@@ -192,9 +192,9 @@ class Layout:
         spans = []
         for group in groups:
             inside = Cells(cells.dims, tuple(along[group] for along in points))
-            spans.append(span := tuple(map(distinct, inside.positions)))
-            if 2 * len(group) < math.prod(map(len, span)):
-                self._points[id(span)] = inside
+            spans.append(box := tuple(map(distinct, inside.positions)))
+            if 2 * len(group) < math.prod(map(len, box)):
+                self._points[id(box)] = inside
         return Axis(cells.dims, spans)
 
 

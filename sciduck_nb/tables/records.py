@@ -60,8 +60,11 @@ class Where(ABC):
         """Whether any condition involves the column, so that `keep` is worth asking."""
 
     @abstractmethod
-    def boxes(self, *paths: Path) -> pa.Table | None:
-        """Rows of inclusive limits, a low and a high column for each path, that hold every row needed. NULL is open."""
+    def boxes(self, *paths: Path, length: int | None = None) -> pa.Table | None:
+        """Rows of inclusive limits, a low and a high column for each path, that hold every row needed. NULL is open.
+
+        With a length, the values are positions below it, and casts that leave those as they are hide no limit.
+        """
 
     @abstractmethod
     def fields_used(self, column: str) -> set[Path] | None:

@@ -303,3 +303,23 @@ def test_settings(rows, write):
             rows(f"SET h5db_{bad}")
     assert rows(show) == [(True, "1MB", "none")]
     assert rows("SELECT h5db_version().hdf5_version") == [(h5py.version.hdf5_version,)]
+
+
+@pytest.mark.parametrize("columns", ["'x'", "'x', 'scalar'"])
+def test_casts_and_fractions_narrow_a_long_index(con, columns):
+    with h5py.File("a.h5", "w") as file:
+        file.create_dataset("x", (50_000_000,), "i1", chunks=(1 << 20,))
+        file["scalar"] = 1
+    source = f"SELECT index, x FROM h5_read('a.h5', h5_index(), {columns}) WHERE "
+    for condition, expected in {
+        "index::DOUBLE > 49999998.5": [49_999_999],
+        "index::INT::HUGEINT = 7": [7],
+        "index::DECIMAL(12, 2) BETWEEN 1.5 AND 3": [2, 3],
+        "index BETWEEN 5.5 AND 7.5": [6, 7],
+        "index::UBIGINT IN (4, 6)": [4, 6],
+    }.items():
+        result = con.sql(source + condition)
+        assert [index for index, _ in result.fetchall()] == expected
+        assert result.stats.chunks_read == 1
+    with pytest.raises(Error, match="out of range"):
+        con.sql(source + "index::SMALLINT = 3").fetchall()

@@ -185,7 +185,7 @@ def _is_plain(dataset: Dataset) -> bool:
 def _narrow_by_index(parts: list[Part], name: str, where: Where) -> list[Part]:
     longest = max((part.count for part in parts), default=0)
     spans = np.array([[0, longest]])
-    if (boxes := where.boxes((name,))) is not None:
+    if (boxes := where.boxes((name,), length=longest)) is not None:
         starts = boxes[0].fill_null(0).to_numpy().clip(0, longest)
         stops = boxes[1].fill_null(longest).to_numpy().clip(-1, longest - 1) + 1
         starts, stops = np.sort(starts[starts < stops]), np.sort(stops[starts < stops])
