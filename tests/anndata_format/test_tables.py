@@ -263,3 +263,49 @@ def test_subset(con):
             sciduck_nb.subset(adata, con.sql(query))
     with pytest.raises(ResultShapeError, match="not those at"):
         sciduck_nb.subset(adata[::-1], con.sql("SELECT obs, obs_idx FROM a.obs"))
+
+
+@pytest.mark.parametrize("positions", ["obs", "obs_idx / 2"])
+def test_subset_needs_whole_positions(positions, con):
+    with pytest.raises(ResultShapeError, match="whole numbers"):
+        sciduck_nb.subset(sample(), con.sql(f"SELECT {positions} AS obs_idx FROM a.obs", tables={"a": sample()}))
+
+
+@pytest.mark.parametrize("store", [np.array, sparse.csr_matrix])
+@pytest.mark.parametrize("kind", ["memory", "h5ad"])
+def test_the_two_ends_of_a_pair_differ(store, kind, con, tmp_path):
+    adata = anndata.AnnData(obs=pd.DataFrame({"kind": pd.Categorical(["T", "B"])}, ["p", "q"]))
+    adata.obsp["near"] = store([[1, 2], [3, 4]])
+    con.register("a", adata if kind == "memory" else written(adata, tmp_path / "a.h5ad"))
+    assert sorted(con.sql("FROM a.obsp").fetchall()) == [("p", "p", 1), ("p", "q", 2), ("q", "p", 3), ("q", "q", 4)]
+    by_kind = con.sql('SELECT "obs_i.kind", "obs_j.kind", sum(near) FROM a.obsp GROUP BY ALL ORDER BY 3')
+    assert by_kind.fetchall() == [("T", "T", 1), ("T", "B", 2), ("B", "T", 3), ("B", "B", 4)]
+
+
+def test_uns_may_hold_anything(con):
+    adata = sample()
+    adata.obs["flag"] = pd.arrays.SparseArray(np.arange(61) % 2)
+    adata.uns.update(
+        kinds=pd.Categorical(["b", "a"]),
+        sizes=pd.Series([1, 2], pd.Index(["p", "q"], name="cell_index"), name="size"),
+        words=np.array(["é"], "T"),
+        line=sparse.coo_array(np.ones(3)),
+        maker=np.ndarray,
+    )
+    con.register("a", adata)
+    assert con.sql("SELECT kinds FROM a.kinds").fetchall() == [("b",), ("a",)]
+    assert con.sql("SELECT cell_index, size FROM a.uns.sizes").fetchall() == [("p", 1), ("q", 2)]
+    assert con.sql("SELECT words FROM a.uns.words").fetchall() == [("é",)]
+    assert con.sql("SELECT sum(flag) FROM a.obs").fetchall() == [(30,)]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_lazy_frame_keeps_its_strings_and_its_order(con, tmp_path):
+    adata = sample(cells=12, genes=10)
+    adata.obs["barcode"] = np.array([f"é{n}" for n in range(12)], object)
+    adata.uns["colors"] = np.array(["red"], object)
+    path = written(adata, tmp_path / "a.zarr")
+    con.register("a", anndata.experimental.read_lazy(path))
+    lazy, stored = con.sql("FROM a.obs"), con.sql("FROM b.obs", tables={"b": path})
+    assert (lazy.columns, lazy.fetchall()) == (stored.columns, stored.fetchall())
+    assert con.sql("SELECT colors FROM a.uns.colors").fetchall() == [("red",)]
