@@ -199,6 +199,7 @@ class Resolver:
             for argument in function["arguments"] if formats.takes_tables(name) else ():
                 if not argument.get("name") and argument["expression"]["class"] != "COMPARISON":
                     argument["expression"] = tree.parameter(self._table_argument(argument["expression"], level))
+            _check_not_lateral(function, level.scope)
             call = calls.evaluate(function, self.prober, level.ctes, self.sources.access, self.run_query)
             with formats.opening(f"the source of {name}"):
                 source = implementation(call)
@@ -214,6 +215,10 @@ class Resolver:
             if target.get("type") == "BASE_TABLE":
                 kept = {key: ref[key] for key in ("alias", "sample", "column_name_alias")}
                 return self._named({**target, **kept}, usage, level)
+        if name == "query" and len(texts) == len(function["arguments"]) == len(list(tree.parts(function))) - 1:
+            node = tree.try_parse(texts[0])
+            if node is not None and self.may_use_sources(node):
+                return _in_place_of(ref, node, name), self.query(node, level)
         for text in texts:
             self._watch_file(text)
         self.inputs.volatile |= name.startswith(("duckdb_", "pragma_")) or name in ("glob", "query", "query_table")
@@ -299,6 +304,18 @@ def path_of(ref: Node) -> list[str]:
     if "qualified_name" in ref:
         return ref["qualified_name"]["path"]
     return [part for part in (ref.get("catalog_name"), ref.get("schema_name"), ref["table_name"]) if part]
+
+
+def _check_not_lateral(function: Node, scope: Scope | None) -> None:
+    """Otherwise the name of another table's column would be taken for a path."""
+    names = [value["column_names"] for value in tree.arguments_of(function) if value["class"] == "COLUMN_REF"]
+    for relation in scope.relations if scope and names else ():
+        columns = (scope.prober.columns(relation.ref, scope.ctes) if scope else None) or {}
+        if used := [name for name in names if fold_case(name[-1]) in columns]:
+            raise SqlError(
+                f"The arguments of {function['function_name']} must be constants, and {'.'.join(used[0])} is a column. "
+                "Pass a list or a pattern instead."
+            )
 
 
 def _member(source: Source, path: list[str]) -> Source:

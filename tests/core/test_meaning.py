@@ -199,3 +199,10 @@ def test_a_real_file():
 def test_columns_may_be_qualified_by_their_source(weather):
     query = "SELECT max(ds.lat_lon.area - b.lat_lon.area) FROM ds.lat_lon JOIN b.lat_lon USING (lat, lon)"
     assert one(weather.sql(query, tables={"b": weather - 2})) == pytest.approx(2)
+
+
+@pytest.mark.parametrize("inner", ["ds WHERE lon = 10", "ds JOIN (SELECT 10 AS lon) USING (lon)", "ds ORDER BY air"])
+def test_a_broadcast_total_raises_through_any_subquery_that_keeps_the_repeats(weather, inner):
+    with pytest.raises(sciduck_nb.Error, match="once for each time"):
+        weather.sql(f"SELECT sum(a) FROM (FROM (SELECT area AS a, air FROM {inner}))")
+    assert one(weather.sql(f"SELECT count(area) FROM (SELECT DISTINCT lat, lon, area FROM (FROM {inner}))")) in (6, 48)

@@ -18,6 +18,7 @@ def store(weather, tmp_path):
     "script",
     [
         "SHOW ds",
+        "FROM query('SELECT max(air) FROM ds')",
         pytest.param("FROM (" * 120 + "SELECT max(air) FROM ds" + ")" * 120, id="deep subqueries"),
         pytest.param("SELECT max(" + " + ".join(["lon"] * 120) + ") AS total FROM ds", id="long sum"),
         pytest.param("SELECT count(air) FROM ds WHERE " + " OR ".join(f"lon = {i}" for i in range(1100)), id="long or"),
@@ -129,6 +130,7 @@ def test_values_are_bound_not_pasted(con):
         ("CREATE TABLE t(x INT); SELEC", "syntax error"),
         ("", "no statement"),
         ("DELETE FROM ds", "read-only"),
+        ("FROM (VALUES ('a.zarr')) t(f), read_zarr(f)", "f is a column"),
         pytest.param("SELECT " + " + ".join(["air"] * 5000) + " FROM ds", "depth|deep", id="too deep"),
     ],
 )
