@@ -261,7 +261,7 @@ def test_subset(con):
     for query, message in [("SELECT 1", "no cells or genes"), ("SELECT 'x' AS obs", "no label 'x'")]:
         with pytest.raises(ResultShapeError, match=message):
             sciduck_nb.subset(adata, con.sql(query))
-    with pytest.raises(ResultShapeError, match="not those at"):
+    with pytest.raises(ResultShapeError, match="not those at|numbers other rows"):
         sciduck_nb.subset(adata[::-1], con.sql("SELECT obs, obs_idx FROM a.obs"))
 
 
@@ -309,3 +309,11 @@ def test_a_lazy_frame_keeps_its_strings_and_its_order(con, tmp_path):
     lazy, stored = con.sql("FROM a.obs"), con.sql("FROM b.obs", tables={"b": path})
     assert (lazy.columns, lazy.fetchall()) == (stored.columns, stored.fetchall())
     assert con.sql("SELECT colors FROM a.uns.colors").fetchall() == [("red",)]
+
+
+def test_subset_refuses_positions_among_raws_genes(con):
+    whole = anndata.AnnData(np.eye(3, dtype="f4"))
+    whole.raw = whole
+    kept = whole[:, 1:].copy()
+    with pytest.raises(sciduck_nb.Error, match="numbers other rows"):
+        sciduck_nb.subset(kept, con.sql("SELECT var_idx FROM a.raw WHERE var = '1'", tables={"a": kept}))

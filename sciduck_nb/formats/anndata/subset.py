@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from sciduck_nb.errors import ResultShapeError, listed
-from sciduck_nb.tables import fold_case
+from sciduck_nb.scan.selection import Selection
+from sciduck_nb.scan.streams import coordinates
+from sciduck_nb.tables import Grid, fold_case
 
 
 def subset(adata: Any, result: Any) -> Any:
@@ -18,6 +20,8 @@ def subset(adata: Any, result: Any) -> Any:
     """
     rows = result.to_pandas() if hasattr(result, "to_pandas") else result
     columns = {fold_case(str(name)): rows[name] for name in rows.columns}
+    for axis in ("obs", "var"):
+        _check_numbering(axis, getattr(adata, f"{axis}_names"), result)
     cells, genes = _positions("obs", adata.obs_names, columns), _positions("var", adata.var_names, columns)
     if cells is None and genes is None:
         raise ResultShapeError(
@@ -25,6 +29,16 @@ def subset(adata: Any, result: Any) -> Any:
             "Select obs or obs_idx, var or var_idx."
         )
     return adata[slice(None) if cells is None else cells, slice(None) if genes is None else genes]
+
+
+def _check_numbering(axis: str, names: pd.Index, result: Any) -> None:
+    """Positions from a table with other rows, such as raw's genes, would pick the wrong ones."""
+    origin = result._statement.outputs.get(f"{axis}_idx") if hasattr(result, "_statement") else None
+    grid = origin.table if origin else None
+    if isinstance(grid, Grid) and (field := grid.by_name.get(axis)) and len(field.dims) == 1:
+        labels = coordinates(grid, Selection.everything(grid.sizes), field.dims, [field.name]).column(0)
+        if labels.to_pylist() != list(names):
+            raise ResultShapeError(f"{axis}_idx numbers other rows than this AnnData's {axis}. Select only {axis}.")
 
 
 def _positions(axis: str, names: pd.Index, columns: dict[str, pd.Series]) -> np.ndarray | None:
