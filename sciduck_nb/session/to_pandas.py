@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -16,10 +14,9 @@ PLAIN_TYPES = {
 
 
 def to_frame(rows: pa.Table) -> pd.DataFrame:
-    return pd.DataFrame(dict(zip(rows.column_names, map(_values, rows.columns), strict=True)), copy=False)
-
-
-def _values(column: pa.ChunkedArray) -> Any:
-    if column.null_count and pa.types.is_integer(column.type):
-        return pd.arrays.IntegerArray(_values(column.fill_null(0)), column.is_null().to_numpy())
-    return np.require(column.to_numpy(), requirements="W")
+    frame = rows.to_pandas()
+    for number, column in enumerate(rows.columns):
+        if column.null_count and pa.types.is_integer(column.type):
+            values = np.array(column.fill_null(0))
+            frame.isetitem(number, pd.arrays.IntegerArray(values, np.array(column.is_null())))
+    return frame

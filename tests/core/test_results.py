@@ -5,6 +5,7 @@ import pytest
 import xarray as xr
 
 import sciduck_nb
+from tests.oracle import native
 
 
 def test_every_way_out_gives_the_same_rows(weather, tmp_path):
@@ -100,3 +101,10 @@ def test_a_rollup_keeps_the_order_of_its_axis(weather):
     lat = weather.sql("SELECT lat, avg(air) FROM ds GROUP BY ROLLUP (lat)").to_xarray().lat
     assert lat[:-1].values.tolist() == weather.lat.values.tolist()
     assert lat[-1].isnull()
+
+
+def test_to_pandas_matches_duckdb_and_can_be_edited(con):
+    query = "SELECT nullif(9007199254740993 + i, 9007199254740994) AS n, i / 2 AS x FROM range(3) r(i)"
+    frame = con.sql(query).to_pandas()
+    pd.testing.assert_frame_equal(frame, native().sql(query).df())
+    frame.iloc[0] = 0
