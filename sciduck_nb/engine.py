@@ -1,4 +1,4 @@
-"""Every use of DuckDB's private API. tests/test_engine_contract.py pins what we assume of it."""
+"""Every use of DuckDB's private API. tests/core/test_engine_contract.py pins what we assume of it."""
 
 from __future__ import annotations
 

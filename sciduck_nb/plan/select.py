@@ -126,6 +126,7 @@ def limit(frame: Frame) -> None:
         or node["aggregate_handling"] != "STANDARD_HANDLING"
     ):
         return
+    items += [key["expression"] for key in order["orders"][1:]] if order else []
     if not all(map(frame.context.definitions.is_row_wise, items)):
         return
     if order is None:

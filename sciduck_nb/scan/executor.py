@@ -18,7 +18,6 @@ import pyarrow as pa
 from dask.system import CPU_COUNT
 
 from sciduck_nb.storage.threads import MOST_REQUESTS, Cancelled, Lane, stopping_when, wait_for
-from sciduck_nb.storage.threads import POLL_SECONDS as POLL_SECONDS
 from sciduck_nb.tables import Piece, Shared, Task, Work
 
 READ_AHEAD_BYTES = 256 << 20

@@ -81,7 +81,7 @@ class OpenStream:
 
 class _Batches:
     def __init__(self, connection: Connection, stream: OpenStream) -> None:
-        self.connection, self.stream = connection, stream
+        self.connection, self.stream, self.failed = connection, stream, False
         # Closing waits for the scan's threads, and a finaliser may be running on one of them.
         weakref.finalize(self, connection._runner.later, stream.close).atexit = False
 
@@ -90,9 +90,15 @@ class _Batches:
 
     def __next__(self) -> pa.RecordBatch:
         stream = self.stream
+        # Otherwise a stream that stopped early would look complete when read again.
+        if self.failed:
+            raise Error("This stream failed or was interrupted. Read the result again.")
+        self.failed = True
         if stream.spooled is not None:
-            return next(stream.spooled)
-        batch = self.connection.call(stream.next, stream.monitor, stream.sql, exclusive=False)
+            batch = next(stream.spooled, None)
+        else:
+            batch = self.connection.call(stream.next, stream.monitor, stream.sql, exclusive=False)
+        self.failed = False
         if batch is None:
             raise StopIteration
         return batch

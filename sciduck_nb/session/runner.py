@@ -7,10 +7,12 @@ import queue
 import threading
 from collections.abc import Callable
 from concurrent import futures
+from functools import partial
 from typing import Any, TypeVar
 
-from sciduck_nb.scan.executor import POLL_SECONDS, Monitor
-from sciduck_nb.storage.threads import stopping_when
+from sciduck_nb.errors import Error
+from sciduck_nb.scan.executor import Monitor
+from sciduck_nb.storage.threads import POLL_SECONDS, check_stopped, stopping_when
 
 T = TypeVar("T")
 _runners: set[Runner] = set()
@@ -34,6 +36,9 @@ class Runner:
         try:
             self._jobs.put((job, monitor, future))
             while not futures.wait([future], 0.1).done:
+                check_stopped()  # The caller may be another connection's thread.
+                if not self._thread.is_alive() and not future.done():
+                    raise Error("This connection was closed while the statement waited.")
                 if tick is not None:
                     tick(monitor)
         except BaseException:
@@ -82,9 +87,9 @@ class Runner:
         if future.set_running_or_notify_cancel():
             try:
                 with stopping_when(lambda: monitor.cancelled):
-                    finish = _setter(future.set_result, job())
+                    finish = partial(future.set_result, job())
             except BaseException as error:
-                finish = _setter(future.set_exception, error)
+                finish = partial(future.set_exception, error)
         with self._lock:
             self._current = None
         if finish is not None:
@@ -100,10 +105,6 @@ class Runner:
             self._thread.join(POLL_SECONDS)
             if not self._thread.is_alive():
                 return
-
-
-def _setter(method: Callable[[Any], None], value: Any) -> Callable[[], None]:
-    return lambda: method(value)
 
 
 @atexit.register

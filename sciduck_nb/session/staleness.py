@@ -18,6 +18,11 @@ _BEFORE_TARGET = _WRITES | {
 _CHANGE_EVERYTHING = {"use", "detach", "import"}
 
 
+def _is_target(words: Sequence[str], index: int) -> bool:
+    named_temp = words[index] in ("temp", "temporary") and words[index - 1] not in ("create", "replace")
+    return named_temp or words[index] not in _BEFORE_TARGET
+
+
 class Changes:
     def __init__(self) -> None:
         self.clock = 0
@@ -31,15 +36,16 @@ class Changes:
         first = tokens[0].word
         outer = [token for token in tokens if token.depth == 0]
         words = [token.word for token in outer]
+        sets_path = first in ("set", "reset") and bool({"search_path", "schema"} & set(words[1:3]))
         if first in ("begin", "start"):
             self._transaction = self.clock
         elif first in ("rollback", "abort"):
             self._written.update({name: self.clock for name, at in self._written.items() if at > self._transaction})
-        elif first in _CHANGE_EVERYTHING or words[:2] == ["drop", "schema"]:
+        elif first in _CHANGE_EVERYTHING or words[:2] == ["drop", "schema"] or sets_path:
             self._everything = self.clock
-        elif first in {"with", *_WRITES} and not (first == "copy" and "to" in words):
+        elif first in {"with", "explain", *_WRITES} and not (first == "copy" and "to" in words):
             start = next((i for i, word in enumerate(words) if word in _WRITES), len(words))
-            index = next((i for i in range(start, len(words)) if words[i] not in _BEFORE_TARGET), None)
+            index = next((i for i in range(start, len(words)) if _is_target(words, i)), None)
             if index is not None:
                 while words[index + 1 : index + 2] == ["."]:
                     index += 2

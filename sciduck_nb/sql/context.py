@@ -118,7 +118,9 @@ def _plain(value: Any) -> Any:
         return [_plain(item) for item in value]
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, np.generic | np.ndarray | pd.Series | pd.Index) or hasattr(value, "variable"):
-        array = np.asarray(value)
+    if isinstance(value, np.generic | np.ndarray | pd.Series | pd.Index) or hasattr(type(value), "variable"):
+        array = np.asanyarray(value)
+        if array.dtype == "M8[ns]" and array.ndim == 0 and array != array.astype("M8[us]") and not np.isnat(array):
+            return str(array)  # Python's datetime has no nanoseconds, and DuckDB reads text as the column's type.
         return array.astype(f"{array.dtype.kind}8[us]").tolist() if array.dtype.kind in "Mm" else array.tolist()
     return value

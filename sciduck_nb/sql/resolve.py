@@ -309,8 +309,10 @@ def path_of(ref: Node) -> list[str]:
 def _check_not_lateral(function: Node, scope: Scope | None) -> None:
     """Otherwise the name of another table's column would be taken for a path."""
     names = [value["column_names"] for value in tree.arguments_of(function) if value["class"] == "COLUMN_REF"]
-    for relation in scope.relations if scope and names else ():
-        columns = (scope.prober.columns(relation.ref, scope.ctes) if scope else None) or {}
+    if scope is None or not names:
+        return
+    for relation in scope.relations:
+        columns = scope.prober.columns(relation.ref, scope.ctes) or {}
         if used := [name for name in names if fold_case(name[-1]) in columns]:
             raise SqlError(
                 f"The arguments of {function['function_name']} must be constants, and {'.'.join(used[0])} is a column. "

@@ -34,13 +34,11 @@ class Sources:
         """How to open what a dotted name starts with, or None when the name is DuckDB's to resolve."""
         name, names, registered = path[0], self.names, self.catalog.registered
         access = self.access
-        if len(path) > 2 and matching_key({**names.tables, **registered}, name) is None and name not in names.namespace:
-            return None
         if (key := matching_key(names.tables, name)) is not None:
             value = names.tables[key]
         elif (key := matching_key(registered, name)) is not None:
             value, access = registered[key].source, registered[key].access
-        elif self.catalog.engine.kind_of(path) != "none":
+        elif len(path) <= 3 and self.catalog.engine.kind_of(path) != "none":
             return None
         elif (key := self._variable(name)) is not None:
             value = names.namespace[key]

@@ -68,6 +68,7 @@ SELECT DISTINCT max(air) > 0 FROM ds GROUP BY lon
 SELECT -air AS air FROM ds ORDER BY air LIMIT 3 OFFSET 2
 SELECT sst FROM ds ORDER BY sst NULLS FIRST LIMIT 3
 SELECT sst FROM ds WHERE lat > 45 AND lon < 30 AND month(time) = 1 ORDER BY sst DESC LIMIT 6
+SELECT lon FROM (SELECT lon, air FROM ds) ORDER BY air DESC, count(*) OVER (PARTITION BY lon) LIMIT 2
 SELECT air, sum(air) OVER () FROM ds ORDER BY air LIMIT 2
 SELECT count(*) FROM ds WHERE air > 285.123456789 AND sst < 3e2 AND air <> 1e60 AND sst > NULL IS NULL
 SELECT count(*) FROM ds WHERE air < 'nan'::FLOAT AND air > '285'

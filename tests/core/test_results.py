@@ -108,3 +108,27 @@ def test_to_pandas_matches_duckdb_and_can_be_edited(con):
     frame = con.sql(query).to_pandas()
     pd.testing.assert_frame_equal(frame, native().sql(query).df())
     frame.iloc[0] = 0
+
+
+def test_a_failed_stream_never_looks_complete(con):
+    ds = xr.DataArray(np.zeros(20_000_000, "i1"), dims="i", name="v")
+    query = "SELECT CASE WHEN i > 19000000 THEN error('late') ELSE i END FROM ds"
+    reader = con.sql(query, tables={"ds": ds}).to_reader()
+    for _ in range(2):
+        with pytest.raises(sciduck_nb.Error):
+            reader.read_all()
+
+
+@pytest.mark.parametrize(
+    "change", ["INSERT INTO temp VALUES (2)", "EXPLAIN ANALYZE DELETE FROM temp", "SET schema = s"]
+)
+def test_less_obvious_changes_are_noticed(con, change):
+    result = con.sql("CREATE SCHEMA s; CREATE TABLE temp AS SELECT 1 AS x; FROM temp")
+    con.sql(change)
+    with pytest.raises(sciduck_nb.StaleResultError):
+        result.fetchall()
+
+
+def test_a_parameter_keeps_its_nanoseconds():
+    ds = xr.Dataset({"v": ("t", [1, 2])}, {"t": np.array([1, 2], "M8[ns]")})
+    assert ds.sql("SELECT v FROM ds WHERE t = ?", [ds.t[1]]).fetchall() == [(2,)]
