@@ -14,6 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from sciduck_nb.display.chart import MOST_LINES, Chart, Series
 from sciduck_nb.display.sheet import shortened
 from sciduck_nb.errors import ResultShapeError
+from sciduck_nb.storage import redact
 
 MOST_BARS = 100
 MOST_PANELS = 6
@@ -68,7 +69,7 @@ def _panels(chart: Chart, count: int) -> Any:
 
 def _plain(text: str) -> str:
     """Names are text, not mathtext."""
-    return shortened(text).replace("$", r"\$")
+    return shortened(redact(text)).replace("$", r"\$")
 
 
 def _text(value: Any) -> str:

@@ -84,7 +84,8 @@ def _series(result: Result, index: int, column: pa.ChunkedArray) -> Series | Non
         role = "label"
     # A column that the user named keeps that name.
     described = source is not None and (name == source.name or not name.isidentifier()) and origin.relation != "picked"
-    long_name = str(attrs.get("long_name") or attrs.get("standard_name", "").replace("_", " ")) if described else ""
+    standard_name = str(attrs.get("standard_name", "")).replace("_", " ")
+    long_name = str(attrs.get("long_name") or standard_name) if described else ""
     return Series(name, values, kind, long_name, units, role, attrs.get("positive") == "down")
 
 

@@ -16,6 +16,7 @@ from sciduck_nb.errors import Error, listed
 from sciduck_nb.formats.calendars import dates
 from sciduck_nb.session.result import Preview, Result, origin_of
 from sciduck_nb.sql.tokens import tokenize
+from sciduck_nb.storage import redact
 
 #: A list of a table's columns is of little use when cut short.
 DESCRIPTION_ROWS = 100
@@ -45,7 +46,7 @@ def sheet_of(result: Result) -> Sheet:
     strips = [_strip(result, preview, index) for index in range(min(len(result.columns), settings.columns))]
     footer = [" · ".join([_extent(result, preview), *_cost(result)]), *result._inputs.notes]
     if rest := result.columns[settings.columns :]:
-        footer.append(f"{values.counted(len(rest), 'more column')}: {listed(rest, 8)}")
+        footer.append(f"{values.counted(len(rest), 'more column')}: {listed(map(redact, rest), 8)}")
     return Sheet(strips, footer)
 
 
@@ -80,7 +81,8 @@ def _strip(result: Result, preview: Preview, index: int) -> Strip:
     type = f"{calendar} date" if calendar else type
     detail = " · ".join(filter(None, [values.short_type(type), values.units_of(attrs)]))
     hover = f"{attrs['long_name']}: {type}" if "long_name" in attrs else type
-    return Strip(name, cells, Cell(detail, hover), values.is_number(type))
+    # A column with no alias is named by its expression, which may hold a signed URL.
+    return Strip(redact(name), cells, Cell(detail, hover), values.is_number(type))
 
 
 def _date_text(found: re.Match[str]) -> str:

@@ -15,6 +15,7 @@ from sciduck_nb.scan.executor import Monitor
 from sciduck_nb.session.places import blamed, place
 from sciduck_nb.session.vocabulary import Vocabulary
 from sciduck_nb.storage import redact
+from sciduck_nb.storage.urls import may_hold_credentials
 
 MOST_OVERLOADS = 4
 _INTERNAL = r"(?:__duckdb_(?:source|collection)_\w+|sciduck_(?!nb\b)\w+)"
@@ -23,7 +24,6 @@ _GUESSES = re.compile(r"\n+\s*(Did you mean|Candidate bindings:|Candidate tables
 _OUR_ERRORS = {name: kind for name, kind in vars(errors).items() if isinstance(kind, type) and issubclass(kind, Error)}
 #: DuckDB flattens an exception from one of our scalar functions into text.
 _FROM_FUNCTION = re.compile(rf"executing the UDF: ({'|'.join(_OUR_ERRORS)}): (.*?)(?:\n\n|$)", re.DOTALL)
-_SECRET = re.compile(r"\b(secret|storage_options)\b", re.IGNORECASE)
 
 
 @contextmanager
@@ -62,8 +62,7 @@ def _message(message: str, sql: str, vocabulary: Vocabulary | None) -> str:
 
 
 def _placed(summary: str, sql: str, excerpt: str) -> str:
-    # Quoting a statement that may hold credentials would copy them into saved notebooks and logs.
-    if _SECRET.search(sql) or redact(sql) != sql:
+    if may_hold_credentials(sql):
         return redact(re.sub(r'(?s) at or near ".*', "", summary))
     summary = redact(summary)
     marked = place(sql, summary, excerpt)

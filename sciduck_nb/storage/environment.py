@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote
 
-from sciduck_nb.errors import SourceError
+from sciduck_nb.errors import SourceError, listed
 from sciduck_nb.storage import settings
 from sciduck_nb.storage.secrets import Keyring, Secret
 from sciduck_nb.storage.urls import Origin
@@ -42,17 +42,29 @@ _VARIABLES = {
 }
 #: These say where a service is, so they also fill the gaps in a secret.
 _PLACE = ("region", "endpoint", "ca_cert_file")
-_LOGINS = {"key_id", "anonymous", "profile", "assume_role_arn", "bearer_token", "service_account_key"}
+_LOGINS = {
+    *("key_id", "anonymous", "profile", "assume_role_arn", "bearer_token", "service_account_key"),
+    *("connection_string", "account_key", "sas_token", "access_token"),
+}
+#: DuckDB's own. Any other, such as a proxy, would let a URL divert a secret.
+_IN_URL = (
+    *("s3_access_key_id", "s3_secret_access_key", "s3_session_token", "s3_region", "s3_endpoint"),
+    *("s3_use_ssl", "s3_url_style", "s3_requester_pays", "s3_url_compatibility_mode"),
+)
 
 
 def keyring_for(origin: Origin, secrets: Sequence[Secret]) -> Keyring:
     found = _variables(origin.kind)
     ambient = replace(Secret.of(origin.kind, found), is_ambient=True)
     keyring = Keyring.of(origin, [*secrets, ambient])
+    account = settings.azure_settings(found).get("account_name")
     entries = []
     for prefix, secret in keyring.entries:
         given = dict(secret.settings)
         inherits = given.get("provider", "config" if secret.name else "") != "config" and not given.keys() & _LOGINS
+        # One Azure account's key or signature is not for another to see.
+        if given.get("account_name", account) != account and account:
+            inherits = False
         given = {name: value for name, value in found.items() if inherits or name in _PLACE} | given
         if origin.query and origin.kind in ("s3", "r2", "gcs"):
             given = _with_query(origin, given)
@@ -76,8 +88,8 @@ def _variables(kind: str) -> dict[str, Any]:
 
 def _with_query(origin: Origin, given: dict[str, Any]) -> dict[str, Any]:
     pairs = [part.partition("=")[::2] for part in origin.query.split("&")]
-    if not all(name.startswith("s3_") for name, _ in pairs):
-        raise SourceError(f"The settings in a {origin.scheme}:// URL all start with s3_, as in ?s3_region=eu-west-1.")
+    if not all(name in _IN_URL for name, _ in pairs):
+        raise SourceError(f"The settings in {origin.scheme}:// URLs are: {listed(_IN_URL)}.")
     own = dict(settings.from_options(origin.kind, {name[3:]: unquote(value) for name, value in pairs}).settings)
     if "key_id" in own:
         given.pop("session_token", None)

@@ -7,7 +7,7 @@ import glob
 from collections.abc import Sequence
 
 from sciduck_nb.errors import LimitError
-from sciduck_nb.storage.location import Location, NotListable, for_each
+from sciduck_nb.storage.location import ListingRefused, Location, NotListable, for_each
 
 DEEPEST = 64
 #: The names that lead to a match.
@@ -58,9 +58,9 @@ class Search:
                 return folder.entries()
             except (FileNotFoundError, NotADirectoryError):
                 return {}
-            except NotListable:
+            except NotListable as error:
                 # An empty or absent folder has no index, even on a server that lists others.
-                if len(folders) == 1:
+                if len(folders) == 1 or isinstance(error, ListingRefused):
                     raise
                 return {}
 

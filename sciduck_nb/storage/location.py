@@ -18,6 +18,10 @@ class NotListable(OSError):
     """The server cannot say what a folder holds. Its files may still be readable by name."""
 
 
+class ListingRefused(NotListable):
+    """The server answered 401 or 403, so the folder cannot be taken for an empty one."""
+
+
 class Location(ABC):
     """A file or folder, read-only and picklable. `str()` is safe to show: it holds no credentials.
 

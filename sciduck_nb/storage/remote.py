@@ -142,6 +142,8 @@ class RemoteLocation(Location):
             seen.status = now if now.size is not None and (reply.data or not now.size) else None
         elif now.contradicts(before):
             raise OSError(f"{self} changed while it was read. Run the query again")
+        elif not reply.data and 0 <= span.start < (before.size or 0):
+            raise OSError(f"{self} refused a range that lies inside it")
         if len(reply.data) > (span.stop or 0) - span.start and len(reply.data) == now.size:
             seen.whole = reply
         return reply

@@ -57,6 +57,13 @@ _ALIASES = {
     "key_filename": "key_path",
     "passphrase": "key_passphrase",
 }
+_CONNECTION_FIELDS = {
+    "accountname": "account_name",
+    "accountkey": "account_key",
+    "sharedaccesssignature": "sas_token",
+    "blobendpoint": "endpoint",
+    "endpointsuffix": "suffix",
+}
 
 
 def checked(kind: str, given: Mapping[str, Any], name: str = "", scopes: Iterable[str] = ()) -> Secret:
@@ -72,6 +79,8 @@ def checked(kind: str, given: Mapping[str, Any], name: str = "", scopes: Iterabl
         raise SqlError(f"The PROVIDER of a secret of type {kind} is one of: {listed(providers)}.")
     if settings.get("url_style", "path") not in ("path", "vhost", "virtual"):
         raise SqlError("URL_STYLE is 'path' or 'vhost'.")
+    if not re.fullmatch(r"[\w-]*", settings.get("region", "")):  # It becomes part of a host's name.
+        raise SqlError("REGION is a name such as 'eu-west-1'.")
     if bool(settings.get("key_id")) != bool(settings.get("secret")):
         raise SqlError("KEY_ID and SECRET go together. Give both, or neither.")
     if kind == "r2" and not settings.keys() & {"account_id", "endpoint"}:
@@ -95,6 +104,16 @@ def from_options(kind: str, options: Mapping[str, Any]) -> Secret:
     if unknown := [key for key in settings if key not in FIELDS[kind]]:
         raise SqlError(f"storage_options has no {unknown[0]!r} for {kind}. {suggest(unknown[0], FIELDS[kind])}")
     return checked(kind, settings)
+
+
+def azure_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """With any connection string taken apart."""
+    given = dict(settings)
+    for part in given.pop("connection_string", "").split(";"):
+        name, _, value = part.strip().partition("=")
+        if name.lower() in _CONNECTION_FIELDS:
+            given[_CONNECTION_FIELDS[name.lower()]] = value
+    return given
 
 
 def _flat(options: Mapping[str, Any]) -> Iterable[tuple[str, Any]]:

@@ -27,6 +27,11 @@ _QUERY = re.compile(
     rf"(\bhttps?://[^?'\"\n]*|://[^'\"\n]*?(?={_SETTINGS.pattern}))\?[^\s'\"]*[^\s'\".,:;)]", re.IGNORECASE
 )
 
+_CREDENTIAL = re.compile(
+    r"\b(secret|storage_options)\b|access_key|(session|bearer)_token|connection_string|proxy_password|password\s*=",
+    re.IGNORECASE,
+)
+
 
 def is_url(path: str) -> bool:
     match = _SCHEME.match(path)
@@ -36,6 +41,11 @@ def is_url(path: str) -> bool:
 def redact(text: str) -> str:
     """Any text, with the passwords and query strings of the URLs in it left out."""
     return _QUERY.sub(r"\1", _USER.sub("", text)) if "://" in text else text
+
+
+def may_hold_credentials(code: str) -> bool:
+    """Quoting such SQL or Python in an error would copy them into saved notebooks and logs."""
+    return _CREDENTIAL.search(code) is not None or redact(code) != code
 
 
 @dataclass(frozen=True)

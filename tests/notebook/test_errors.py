@@ -47,6 +47,7 @@ def test_a_mistake_is_a_few_lines_about_the_users_sql(con, weather, query, place
     [
         "CREATE SECRET (TYPE s3, SECRET 'hunter2', KEY_IDD 'me')",
         "CREATE SECRET (TYPE s3, SECRET 'a' 'hunter2')",
+        "SET s3_secret_access_key 'hunter2'",
         "SELECT nope, 'http://me:hunter2@127.0.0.1/a'",
         "SELECT 'http://127.0.0.1/a?token=hunter2'::INT",
     ],
@@ -89,3 +90,9 @@ def test_verbose_mode_shows_the_whole_traceback(notebook):
 def test_a_lazy_result_that_fails_when_shown_says_so_once(notebook):
     notebook.attempt("""ds.sql("SELECT ('x' || lat)::INT FROM ds")""")
     assert notebook.captured.stdout.count("Conversion Error") == 1
+
+
+def test_a_python_line_or_a_heading_that_may_hold_credentials_is_not_quoted(notebook):
+    shown = notebook.failure("""ds.sql("CREATE SECRET (TYPE s3, SECRET 'hunter2')")""")
+    shown += notebook.shown("%scisql SELECT length('http://127.0.0.1/a?sig=hunter2')", "text/html")
+    assert "line 1\nSqlError" in shown and "127.0.0.1/a" in shown and "hunter2" not in shown

@@ -151,3 +151,23 @@ def test_a_proxy_is_used_with_its_own_login(server):
         assert not Access(storage_options=options).locate(f"{server.url}/data.bin").exists()
     assert (proxy.requests[0].path, server.requests) == (f"{server.url}/data.bin", [])
     assert proxy.requests[0].headers["Proxy-Authorization"] == "Basic dTpw"
+
+
+def test_a_glob_does_not_skip_a_folder_that_is_refused(folder):
+    with WebServer(folder, listing=True) as server:
+        server.fail("/b/", 403)
+        with pytest.raises(SourceError, match="HTTP 403"):
+            Access().expand(f"{server.url}/*/1*.h5")
+
+
+def test_only_links_into_a_folder_are_its_files(server):
+    (server.root / "index").write_text('<a href="a.h5">a</a> <a href="mailto:webmaster">mail</a>')
+    server.redirects, server.file_headers = {"/": "/index"}, {"Content-Type": "text/html"}
+    assert Access().locate(server.url).children() == ["a.h5"]
+
+
+def test_a_range_refused_inside_the_file_is_not_its_end(server, file):
+    file.size()
+    server.fail("data", 416)
+    with pytest.raises(OSError, match="lies inside it"):
+        file.read_range(10, 20)

@@ -176,3 +176,26 @@ def test_a_signed_url_is_never_shown(con, server, form, caplog):
 )
 def test_redaction(text, shown):
     assert redact(text) == shown
+
+
+def test_a_secret_repeated_to_duckdb_keeps_its_host_and_stays_out_of_the_log(con):
+    con.sql("CALL enable_logging('QueryLog')")
+    headers = f"EXTRA_HTTP_HEADERS MAP {{'X-Key': '{WORD}'}}"
+    con.sql(f"CREATE SECRET s (TYPE http, SCOPE 'https://lab.test', BEARER_TOKEN '{WORD}', {headers})")
+    con.sql("SELECT 'https://lab.test/table.parquet'")
+    theirs = "SELECT name FROM system.main.which_secret('https://{}/table.parquet', 'http')"
+    assert [con.sql(theirs.format(host)).fetchall() for host in ("lab.test", "lab.test.other.test")] == [[("s",)], []]
+    assert WORD not in str(con.sql("SELECT message FROM duckdb_logs").fetchall())
+
+
+@pytest.mark.parametrize("setting", ["http_proxy=other.test", "account_id=other.test/", "region=other.test/"])
+def test_a_url_cannot_divert_a_secret(setting):
+    with pytest.raises(sciduck_nb.Error, match=r"The settings in|REGION is"):
+        Access().locate(f"s3://bucket/x?s3_{setting}")
+
+
+@pytest.mark.parametrize("options", [{"account_name": "other"}, {"account_name": "lab", "account_key": "own"}])
+def test_the_environments_azure_login_does_not_replace_a_given_one(monkeypatch, options):
+    monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", f"AccountName=lab;SharedAccessSignature={WORD}")
+    assert WORD.encode() in pickle.dumps(Access(storage_options={"account_name": "lab"}).locate("az://box/x"))
+    assert WORD.encode() not in pickle.dumps(Access(storage_options=options).locate("az://box/x"))

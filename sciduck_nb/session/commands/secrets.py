@@ -80,7 +80,7 @@ def _create(request: Request, at: int) -> str | None:
 def _left_to_duckdb(request: Request, kind: str, given: dict[str, Any], opening: int) -> str:
     """A secret for one of DuckDB's other extensions, such as postgres."""
     try:
-        request.catalog.engine.rows(request.text[:opening] + _options({"type": kind, **given}))
+        _make_in_duckdb(request, request.text[:opening], {"type": kind, **given})
     except duckdb.Error as error:
         reason = str(error).partition("\n")[0]
         for value in given.values():
@@ -145,10 +145,11 @@ def _offer(request: Request) -> None:
     for name, secret in request.catalog.state[STATE].items():
         if name not in offered and secret.kind != "sftp":
             given = {key: value for key, value in secret.settings if key not in ("retries", "timeout", "anonymous")}
-            given |= {"scope": list(secret.scopes)} if secret.scopes else {}
+            # DuckDB compares plain prefixes, so without the slash example.org would cover example.org.net.
+            scopes = [scope if scope.count("/") > 2 or scope.endswith("/") else f"{scope}/" for scope in secret.scopes]
+            given |= {"scope": scopes} if scopes else {}
             with suppress(duckdb.Error):
-                options = _options({"type": secret.kind, **given})
-                request.catalog.engine.rows(f"CREATE OR REPLACE SECRET {quote(name)} {options}")
+                _make_in_duckdb(request, f"CREATE OR REPLACE SECRET {quote(name)}", {"type": secret.kind, **given})
                 offered.add(name)
 
 
@@ -158,13 +159,23 @@ def _withdraw(request: Request, name: str) -> None:
         offered.remove(name)
 
 
-def _options(given: Mapping[str, Any]) -> str:
-    def literal(key: str, value: Any) -> str:
-        if key == "extra_http_headers":
-            return f"MAP {{{', '.join(f'{quote_text(k)}: {quote_text(v)}' for k, v in dict(value).items())}}}"
-        return quote_text(value) if isinstance(value, str) else engine.literal(value)
+def _make_in_duckdb(request: Request, head: str, given: Mapping[str, Any]) -> None:
+    """Texts are bound as parameters, which DuckDB's query log leaves out."""
+    texts: dict[str, Any] = {}
 
-    return f"({', '.join(f'{quote(key)} {literal(key, value)}' for key, value in given.items())})"
+    def written(key: str, value: Any) -> str:
+        if key == "extra_http_headers":
+            pairs = (f"{quote_text(header)}: {written('', text)}" for header, text in dict(value).items())
+            return f"MAP {{{', '.join(pairs)}}}"
+        if not isinstance(value, str):
+            return engine.literal(value)
+        if key in ("type", "provider"):
+            return quote_text(value)
+        texts[name := f"text{len(texts)}"] = value
+        return f"${name}"
+
+    options = ", ".join(f"{quote(key)} {written(key, value)}" for key, value in given.items())
+    request.catalog.engine.rows(f"{head} ({options})", texts)
 
 
 def _with_listings(request: Request) -> str | None:

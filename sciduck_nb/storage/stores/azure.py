@@ -9,17 +9,11 @@ from typing import Any
 
 import obstore.store
 
+from sciduck_nb.storage.settings import azure_settings
 from sciduck_nb.storage.stores import Reply
 from sciduck_nb.storage.stores.bucket import BucketStore
 
 _ACCOUNT_HOST = re.compile(r"(\w+)\.(?:blob|dfs)\.(core\.(?:windows\.net|usgovcloudapi\.net|chinacloudapi\.cn))")
-_CONNECTION_FIELDS = {
-    "accountname": "account_name",
-    "accountkey": "account_key",
-    "sharedaccesssignature": "sas_token",
-    "blobendpoint": "endpoint",
-    "endpointsuffix": "suffix",
-}
 
 
 class AzureStore(BucketStore):
@@ -74,11 +68,7 @@ class AzureStore(BucketStore):
             yield client(None)
 
     def _settings(self) -> dict[str, Any]:
-        given = dict(self.secret.settings)
-        for part in given.pop("connection_string", "").split(";"):
-            name, _, value = part.strip().partition("=")
-            if name.lower() in _CONNECTION_FIELDS:
-                given[_CONNECTION_FIELDS[name.lower()]] = value
+        given = azure_settings(dict(self.secret.settings))
         if "." in self.origin.host:
             if not (named := _ACCOUNT_HOST.fullmatch(self.origin.host)):
                 raise PermissionError(

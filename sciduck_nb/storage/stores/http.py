@@ -14,7 +14,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 import urllib3
 
 from sciduck_nb.storage import urls
-from sciduck_nb.storage.location import NotListable
+from sciduck_nb.storage.location import ListingRefused, NotListable
 from sciduck_nb.storage.secrets import Secret
 from sciduck_nb.storage.stores import Reply, Status, Store, Transient
 from sciduck_nb.storage.threads import MOST_REQUESTS, THREAD_NAME
@@ -45,17 +45,21 @@ class HttpStore(Store):
     def get(self, key: str, span: slice | None) -> Reply:
         if span is None:
             return self.request(key, self.address(key), {}, lambda response: self._whole(key, response))
-        wanted = f"bytes={span.start}" if span.stop is None else f"bytes={span.start}-{span.stop - 1}"
-        reply = self.request(key, self.address(key), {"Range": wanted}, lambda r: self._part(key, span, r))
+        reply = self._range(key, span)
+        parts, reached = [reply.data], reply.start + len(reply.data)
+        stop = min((limit for limit in (span.stop, reply.status.size) if limit is not None), default=0)
         # Some servers cap the length of a range.
-        size, reached = reply.status.size, reply.start + len(reply.data)
-        stop = min(limit for limit in (span.stop, size) if limit is not None)
-        if not reply.data or reached >= stop:
-            return reply
-        rest = self.get(key, slice(reached, stop))
-        if rest.status.contradicts(reply.status):
-            raise OSError(f"{self.origin.url(key)} changed while it was read")
-        return Reply(b"".join([reply.data, rest.data[reached - rest.start :]]), reply.start, reply.status)
+        while parts[-1] and reached < stop:
+            rest = self._range(key, slice(reached, stop))
+            if rest.status.contradicts(reply.status):
+                raise OSError(f"{self.origin.url(key)} changed while it was read")
+            parts.append(rest.data[reached - rest.start :])
+            reached += len(parts[-1])
+        return Reply(b"".join(parts), reply.start, reply.status)
+
+    def _range(self, key: str, span: slice) -> Reply:
+        wanted = f"bytes={span.start}" if span.stop is None else f"bytes={span.start}-{span.stop - 1}"
+        return self.request(key, self.address(key), {"Range": wanted}, lambda r: self._part(key, span, r))
 
     def status(self, key: str) -> Status:
         # A signed URL is valid for GET alone.
@@ -70,13 +74,15 @@ class HttpStore(Store):
 
         try:
             text = self.request(key, self.address(folder), {}, page).decode(errors="replace")
-        except (FileNotFoundError, PermissionError):
+        except FileNotFoundError:
             text = ""
+        except PermissionError as error:
+            raise ListingRefused(f"{self.origin.url(folder)} cannot be listed. {error}") from None
         base, found = self.origin.url(folder), {}
         for _, link in _LINK.findall(text):
             target = unquote(urljoin(base, html.unescape(link)).partition("#")[0].partition("?")[0])
             name = target.removeprefix(unquote(base))
-            if name.strip("/") and "/" not in name[:-1]:
+            if name != target and name.strip("/") and "/" not in name[:-1]:
                 found[name.rstrip("/")] = name.endswith("/")
         if not found:
             raise NotListable(f"{base} cannot be listed: the server gives no index of it")
