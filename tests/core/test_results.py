@@ -112,7 +112,7 @@ def test_to_pandas_matches_duckdb_and_can_be_edited(con):
 
 def test_a_failed_stream_never_looks_complete(con):
     ds = xr.DataArray(np.zeros(20_000_000, "i1"), dims="i", name="v")
-    query = "SELECT CASE WHEN i > 19000000 THEN error('late') ELSE i END FROM ds"
+    query = "SELECT i, (i // 150000)::TINYINT AS overflows FROM ds"
     reader = con.sql(query, tables={"ds": ds}).to_reader()
     for _ in range(2):
         with pytest.raises(sciduck_nb.Error):
