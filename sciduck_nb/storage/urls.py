@@ -28,7 +28,8 @@ _QUERY = re.compile(
 )
 
 _CREDENTIAL = re.compile(
-    r"\b(secret|storage_options)\b|access_key|(session|bearer)_token|connection_string|proxy_password|password\s*=",
+    r"\b(secret|storage_options)\b|access_key|(session|bearer)_token|connection_string|proxy_password|password\s*="
+    r"|://[^\s/'\"]*:[^\s'\"]*@",  # A password with a bare slash in it does not parse as one.
     re.IGNORECASE,
 )
 
