@@ -216,9 +216,9 @@ class Resolver:
                 kept = {key: ref[key] for key in ("alias", "sample", "column_name_alias")}
                 return self._named({**target, **kept}, usage, level)
         if name == "query" and len(texts) == len(function["arguments"]) == len(list(tree.parts(function))) - 1:
-            node = tree.try_parse(texts[0])
-            if node is not None and self.may_use_sources(node):
-                return _in_place_of(ref, node, name), self.query(node, level)
+            inner = tree.try_parse(texts[0])
+            if inner is not None and self.may_use_sources(inner):
+                return _in_place_of(ref, inner, name), self.query(inner, level)
         for text in texts:
             self._watch_file(text)
         self.inputs.volatile |= name.startswith(("duckdb_", "pragma_")) or name in ("glob", "query", "query_table")
