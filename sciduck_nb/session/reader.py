@@ -7,7 +7,6 @@ import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-import duckdb
 import pyarrow as pa
 
 from sciduck_nb.errors import Error
@@ -59,7 +58,7 @@ class OpenStream:
                     writer.write_batch(batch)
         except BaseException as error:
             failure = error
-            if isinstance(error.__context__, duckdb.InterruptException):
+            if "INTERRUPT Error" in str(error):  # Arrow's reader passes on only the text.
                 failure = Error("This stream was interrupted, along with a later statement. Read the result again.")
             self.close()
 
