@@ -57,7 +57,7 @@ def test_soak(con):
         except KeyboardInterrupt:
             interrupted.append(seed)
         except sciduck_nb.Error as error:
-            assert "stream was interrupted" in str(error)
+            assert "interrupted" in str(error).lower()  # An open stream shares the interrupt.
 
     def interrupt():
         while not done.wait(0.3):
