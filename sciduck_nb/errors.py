@@ -39,6 +39,13 @@ class OutputError(Error):
 class StaleResultError(Error):
     """A result's inputs changed after the query was submitted."""
 
+    @classmethod
+    def of(cls, label: str) -> "StaleResultError":
+        return cls(
+            f"{label} has changed since this query was submitted, so its rows could differ. "
+            "Run the query again, or call persist() on a result to keep its rows."
+        )
+
 
 class ResultShapeError(Error):
     """A result's rows do not form the grid that was asked for."""

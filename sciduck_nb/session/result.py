@@ -251,9 +251,8 @@ class Result(Inlinable):
 
     def _collect(self, statement: Statement, monitor: Monitor) -> Kept:
         engine = self._core.engine
-        kept = Kept(self._run(statement, monitor, "rows", lambda submitted: engine.keep(submitted.result)))
-        kept.row_count = engine.rows(f'SELECT count(*) FROM "{kept.handle.name}"')[0][0]
-        return kept
+        handle = self._run(statement, monitor, "rows", lambda submitted: engine.keep(submitted.result))
+        return Kept.counted(engine, handle)
 
     def _preview(self, rows: int, monitor: Monitor) -> Preview:
         statement = self._current(monitor)
@@ -274,7 +273,7 @@ def _cftime(structs: Iterable[Any], calendar: str) -> Any:
 def _limited(query: Node, rows: int) -> Node:
     """With the LIMIT on the query itself where possible, so that the planner sees it beside any ORDER BY."""
     limited = tree.query(f"FROM source LIMIT {int(rows)}", source=tree.subquery(query, "result"))
-    if tree.modifier(query, "LIMIT") or query["type"] != "SELECT_NODE" or query["from_table"] is None:
+    if tree.modifier(query, "LIMIT") or query["type"] != "SELECT_NODE":
         return limited
     if isinstance(query["from_table"], dict) and query["from_table"]["type"] == "SHOW_REF":
         return limited

@@ -57,7 +57,4 @@ class Changes:
         if inputs.uses_catalog and self._everything > submitted:
             changed.append("the catalog")
         if changed:
-            raise StaleResultError(
-                f"{changed[0]} has changed since this query was submitted, so its rows could differ. "
-                "Run the query again, or call persist() on a result to keep its rows."
-            )
+            raise StaleResultError.of(changed[0])

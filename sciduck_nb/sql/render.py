@@ -27,6 +27,10 @@ class Kept(Table):
         super().__init__("result", [], row_count)
         self.handle = handle
 
+    @classmethod
+    def counted(cls, engine: Engine, handle: Any) -> Kept:
+        return cls(handle, engine.rows(f'SELECT count(*) FROM "{handle.name}"')[0][0])
+
     def ref(self, alias: str) -> Binding:
         return Binding(Scan(self), alias)
 
@@ -116,9 +120,7 @@ class Prober:
         return self._run(node, ctes, "arrow", lambda submitted: submitted.arrow_table())
 
     def keep(self, node: Node, ctes: Ctes = ()) -> Kept:
-        kept = Kept(self._run(node, ctes, "rows", self.engine.keep))
-        kept.row_count = self.engine.rows(f'SELECT count(*) FROM "{kept.handle.name}"')[0][0]
-        return kept
+        return Kept.counted(self.engine, self._run(node, ctes, "rows", self.engine.keep))
 
     def _run(self, node: Node, ctes: Ctes, form: Any, fetch: Any) -> Any:
         renderer = Renderer(self.engine, self.monitor)

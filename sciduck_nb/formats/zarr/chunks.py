@@ -79,10 +79,7 @@ class ZarrArray(ChunkedArray):
         """Writing a region changes no metadata, so a table's stamp can miss it."""
         key, version = hash(stored.local_path), hash(stored.stamp())
         if self._versions.get(key, version) != version:
-            raise StaleResultError(
-                f"{self.label} has changed since this query was submitted, so its rows could differ. "
-                "Run the query again, or call persist() on a result to keep its rows."
-            )
+            raise StaleResultError.of(self.label)
         if len(self._versions) < MOST_VERSIONS_KEPT:
             self._versions[key] = version
 
