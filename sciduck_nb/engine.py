@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -42,6 +43,17 @@ class Stream:
 
     def batches(self, schema: pa.Schema, predicates: Sequence[Predicate]) -> Iterator[pa.RecordBatch]:
         raise NotImplementedError
+
+
+class Mount:
+    """Keeps a source visible as the table `name`."""
+
+    def __init__(self, connection: Any, source: Any) -> None:
+        self._source = source
+        # The garbage collector cannot see through DuckDB's handle, so a cycle through it would never be freed.
+        offered = _StreamSource(weakref.proxy(source)) if isinstance(source, Stream) else source
+        self._handle = connection._register_source(offered)
+        self.name: str = self._handle.name
 
 
 class _StreamSource(ArrowScanSource):
@@ -95,9 +107,9 @@ class Engine:
             connection.execute("SET enable_progress_bar = false").fetchall()
         return cls(connection)
 
-    def mount(self, source: Any) -> Any:
+    def mount(self, source: Any) -> Mount:
         """Expose a Stream or a data frame as the table `handle.name`, for as long as the handle lives."""
-        return self.connection._register_source(_StreamSource(source) if isinstance(source, Stream) else source)
+        return Mount(self.connection, source)
 
     def keep(self, submitted: Any) -> Any:
         """Like `mount`, for the rows of a finished statement, with their exact types."""

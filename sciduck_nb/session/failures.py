@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -21,6 +22,7 @@ MOST_OVERLOADS = 4
 _INTERNAL = r"(?:__duckdb_(?:source|collection)_\w+|sciduck_(?!nb\b)\w+)"
 _INTERNAL_CANDIDATE = re.compile(rf'"(\w+\.)?{_INTERNAL}(\.\w+)?"(, )?')
 _GUESSES = re.compile(r"\n+\s*(Did you mean|Candidate bindings:|Candidate tables:) .*")
+_WRAPPED_WRITE = re.compile(r"Async write failed for range \[.*?\]: (\{.*\})")
 _OUR_ERRORS = {name: kind for name, kind in vars(errors).items() if isinstance(kind, type) and issubclass(kind, Error)}
 #: DuckDB flattens an exception from one of our scalar functions into text.
 _FROM_FUNCTION = re.compile(rf"executing the UDF: ({'|'.join(_OUR_ERRORS)}): (.*?)(?:\n\n|$)", re.DOTALL)
@@ -34,9 +36,11 @@ def translated(monitor: Monitor, sql: str, vocabulary: Vocabulary | None = None)
     except RecursionError:
         raise LimitError("This query nests too deeply. Put long lists in IN (...) or in a table.") from None
     except Exception as error:
+        # Its traceback reaches DuckDB's result, which holds the monitor where the garbage collector cannot look.
+        original, monitor.error = monitor.error, None
         if monitor.cancelled:
             raise KeyboardInterrupt from None
-        if isinstance(original := monitor.error, Error):
+        if isinstance(original, Error):
             raise original from original.__cause__
         if original is not None:
             raise Error(f"A source failed while it was read: {type(original).__name__}: {original}") from original
@@ -52,6 +56,7 @@ def translated(monitor: Monitor, sql: str, vocabulary: Vocabulary | None = None)
 
 def _message(message: str, sql: str, vocabulary: Vocabulary | None) -> str:
     summary, _, excerpt = message.partition("\n\nLINE ")
+    summary = _WRAPPED_WRITE.sub(lambda found: json.loads(found[1])["exception_message"], summary)
     summary = _INTERNAL_CANDIDATE.sub("", summary).replace("Values list ", "Table ")
     summary = re.sub(_INTERNAL, lambda name: name[0] if name[0] in sql else "…", summary)
     summary = re.sub(r"STRUCT\(cftime_(\w+) BIGINT\)", r"\1 date", summary)

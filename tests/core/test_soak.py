@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -61,7 +60,7 @@ def test_soak(con):
             assert "interrupted" in str(error).lower()  # An open stream shares the interrupt.
 
     def interrupt():
-        while not done.wait(0.3):
+        while not done.wait(0.1):
             if (monitor := con._runner._current) is not None:
                 con._runner.cancel(monitor)
 
@@ -79,6 +78,4 @@ def test_soak(con):
     assert interrupted
     assert (growth[:3] <= [150, 4, 2]).all(), f"MB, threads, files: {growth[:3]}"
     assert con.sql("SHOW TABLES").fetchall() == []
-    if growth[3] > 1 and sys.version_info >= (3, 13):
-        pytest.xfail(f"Known leak on Python 3.13, cause not found: {growth[3]:.0f} mounted tables outlive their query")
     assert growth[3] <= 1

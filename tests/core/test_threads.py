@@ -4,6 +4,7 @@ import gc
 import subprocess
 import sys
 import textwrap
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import dask.array as da
@@ -86,6 +87,27 @@ def test_a_failing_chunk_names_the_store_variable_and_chunk(con, weather, tmp_pa
             with pytest.raises(sciduck_nb.ReadError, match=r"chunk \(2, 0, 0\).*air"):
                 con.sql(query, tables={"ds": source}).fetchall()
     assert con.sql("SELECT count(air) FROM ds WHERE year(time) = 2000", tables={"ds": path}).fetchall() == [(576,)]
+
+
+@pytest.mark.parametrize("read", ["fetchall", "to_arrow", "to_reader"])
+def test_a_failed_scan_lets_go_of_its_source(con, read):
+    class Failing:
+        def __call__(self, block):
+            raise ValueError("unreadable")
+
+    def fail():
+        ds = xr.Dataset({"v": ("x", da.ones(4, chunks=4).map_blocks(failing := Failing(), meta=np.ones(0)))})
+        with pytest.raises(sciduck_nb.ReadError, match="unreadable"):
+            getattr(con.sql("FROM ds", tables={"ds": ds}), read)()
+        return weakref.ref(failing)
+
+    source = fail()
+    for _ in range(200):  # The scan's thread lets go a moment later.
+        con.sql("SELECT 1").fetchall()
+        gc.collect()
+        if source() is None:
+            break
+    assert source() is None
 
 
 def test_half_read_readers_survive_other_statements(con, long):
