@@ -48,12 +48,15 @@ class Core:
         renderer = Renderer(self.engine, monitor)
         return self.engine.bind(statement.render(renderer), renderer.values)
 
+    def context(self, monitor: Monitor) -> Context:
+        return Context(Prober(self.engine, monitor), self.catalog.definitions, ())
+
     def plan(self, statement: Statement, monitor: Monitor, folds: bool = True) -> Statement:
         if not (self.optimizes and statement.can_optimize):
             return statement
         planned = statement.copy()
         for node in planned.queries:
-            optimize(node, Context(Prober(self.engine, monitor), self.catalog.definitions, ()), folds)
+            optimize(node, self.context(monitor), folds)
         return planned
 
     def run(self, statement: Statement, monitor: Monitor, form: Form, fetch: Callable[[Submitted], T]) -> T:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -128,9 +129,20 @@ class Result(Inlinable):
 
     def to_xarray(self, dims: str | Sequence[str] | None = None) -> xr.Dataset:
         """A Dataset over `dims`: by default the grouping keys, or else the source's dimensions."""
+        from sciduck_nb.session.slices import may_be_slice, slice_of
         from sciduck_nb.session.to_xarray import to_dataset
 
-        return to_dataset(self.to_arrow(), self._statement.outputs, dims)
+        def sliced(monitor: Monitor) -> xr.Dataset | None:
+            statement, context = self._current(monitor), self._core.context(monitor)
+            if statement.query is None or not may_be_slice(statement.query, context):
+                return None
+            with self._watching_inputs(monitor):
+                planned = self._core.plan(statement, monitor).queries[0]
+                return slice_of(planned, dict(zip(self.columns, self.types, strict=True)), outputs, dims, context)
+
+        outputs = self._statement.outputs
+        dataset = self._call(sliced)
+        return to_dataset(self.to_arrow(), outputs, dims) if dataset is None else dataset
 
     def to_parquet(self, path: str | os.PathLike[str]) -> None:
         """Write one Parquet file, which appears whole or not at all."""
@@ -214,8 +226,13 @@ class Result(Inlinable):
         return self._call(lambda monitor: self._run(self._current(monitor), monitor, form, fetch), form == "stream")
 
     def _run(self, statement: Statement, monitor: Monitor, form: Form, fetch: Callable[[Submitted], T]) -> T:
-        try:
+        with self._watching_inputs(monitor):
             return self._core.run(statement, monitor, form, fetch)
+
+    @contextmanager
+    def _watching_inputs(self, monitor: Monitor) -> Iterator[None]:
+        try:
+            yield
         finally:
             # Stores are checked afterwards, which also catches, and explains, a change during the run.
             if self._kept is None and not monitor.cancelled:
