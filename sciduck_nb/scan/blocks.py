@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from dask.system import CPU_COUNT
 
+from sciduck_nb.scan.executor import cpu_count
 from sciduck_nb.scan.selection import Cells, Positions, Selection, as_array, compact, distinct
 from sciduck_nb.tables import Field, Grid
 
@@ -159,7 +159,7 @@ class Layout:
         elif edges and not selection.limited:
             # A small chunk can still be slow to compute, so every thread gets some.
             hit = math.prod(len(cut(selection.positions[dim], along)) for dim, along in edges.items())
-            target = min(target, cells * hit // (4 * CPU_COUNT))
+            target = min(target, cells * hit // (4 * cpu_count()))
         for dim in reversed(self.grid.dims):
             size, positions = self.grid.sizes[dim], selection.positions[dim]
             factor = max(1, target // max(cells, 1))

@@ -15,7 +15,6 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import pyarrow as pa
-from dask.system import CPU_COUNT
 
 from sciduck_nb.storage.threads import MOST_REQUESTS, Cancelled, Lane, stopping_when, wait_for
 from sciduck_nb.tables import Piece, Shared, Task, Work
@@ -195,10 +194,17 @@ def active_client() -> Any:
     return current_client()
 
 
+def cpu_count() -> int:
+    """Within the limits of a container."""
+    from dask.system import CPU_COUNT  # Importing dask takes a sixth of our own import.
+
+    return CPU_COUNT
+
+
 def parallel_tasks(remote: bool, may_leave: bool = True) -> int:
     """How many tasks can make progress at once."""
     if may_leave and (client := active_client()) is not None:
         from sciduck_nb.scan.cluster import parallel_on
 
         return parallel_on(client, remote)
-    return max(MOST_REQUESTS, CPU_COUNT) if remote else CPU_COUNT
+    return max(MOST_REQUESTS, cpu_count()) if remote else cpu_count()

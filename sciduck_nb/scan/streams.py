@@ -78,7 +78,7 @@ class TableStream(engine.Stream):
 
     def _dimension(self, predicate: engine.Predicate) -> str | None:
         grid, selection = self.scan.table, self.scan.selection
-        if not isinstance(grid, Grid) or (selection and selection.top):
+        if not isinstance(grid, Grid) or grid.is_tiny or (selection and selection.top):
             return None
         fields = [grid.by_name.get(fold_case(name)) for name in predicate.columns]
         if not all(field and field.is_label and not field.cast for field in fields):

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import duckdb
 
 from sciduck_nb.quoting import quote
 from sciduck_nb.tables import fold_case
 
+_KINDS = {kind: kind.name for kind in duckdb.token_type}
 
-@dataclass(frozen=True)
-class Token:
+
+class Token(NamedTuple):
     text: str
     #: 'identifier', 'keyword', 'operator', 'string_const' or 'numeric_const'.
     kind: str
@@ -50,9 +51,9 @@ def tokenize(sql: str) -> list[Token]:
     for (offset, kind), stop in zip(marks, stops, strict=False):
         padded = encoded[offset:stop].decode()
         text = padded.rstrip()
-        if text and kind.name != "comment":
+        if text and (name := _KINDS[kind]) != "comment":
             depth -= text in (")", "]", "}")
-            tokens.append(Token(text, kind.name, start, depth))
+            tokens.append(Token(text, name, start, depth))
             depth += text in ("(", "[", "{")
         start += len(padded)
     return tokens

@@ -128,7 +128,7 @@ def clone(tree: Any) -> Any:
 
 
 def walk(tree: Any) -> Iterator[Node]:
-    """Every dict in the tree, nested queries included."""
+    """Every dict in the tree, nested queries included. Constants are not entered."""
     return (item for item in _everything(tree) if isinstance(item, dict))
 
 
@@ -142,9 +142,10 @@ def _everything(tree: Any) -> Iterator[Any]:
         item = pending.pop()
         if isinstance(item, dict):
             yield item
-            pending.extend(value for value in reversed(item.values()) if value and not isinstance(value, str))
+            if item.get("class") != "CONSTANT":
+                pending += [value for value in reversed(item.values()) if value and type(value) is not str]
         elif isinstance(item, list):
-            pending.extend(reversed(item))
+            pending += reversed(item)
         else:
             yield item
 

@@ -17,6 +17,7 @@ from sciduck_nb.tables.table import Column, Table
 #: Coordinates with more cells than this are never loaded whole; they are read by chunk, like variables.
 LONGEST_COORDINATE = 20_000_000
 LONGEST_POSITIONS = 4_000_000
+TINY_CELLS = 30_000
 
 
 class Codec:
@@ -91,3 +92,9 @@ class Grid(Table):
         self.attrs = attrs or {}
         #: For some dimensions, the only positions that have rows, increasing.
         self.within: Mapping[str, np.ndarray] = {}
+
+    @property
+    def is_tiny(self) -> bool:
+        """In memory, and so small that asking DuckDB about its coordinates costs more than scanning it."""
+        in_memory = (field.is_label or isinstance(field.array, MemoryArray) for field in self.columns)
+        return self.row_count <= TINY_CELLS and all(in_memory)

@@ -27,7 +27,7 @@ def source(request, weather, tmp_path):
     )
     if request.param == "360_day":
         ds["time"] = xr.date_range("2000-01-01", periods=24, freq="MS", calendar="360_day", use_cftime=True)
-    ds = ds.chunk(time=5, lon=3)
+    ds = ds.chunk(time=5, lon=3).assign_coords(band=ds.band)
     if request.param != "stored":
         return ds
     ds.to_zarr(tmp_path / "w.zarr", encoding={"flag": {"_FillValue": 3}}, consolidated=False)
