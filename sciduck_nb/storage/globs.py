@@ -30,7 +30,7 @@ class Search:
             else:
                 found = [(*trail, part) for trail in found]
         # A literal name was never listed, and a listed one on disk may be a broken link.
-        if self.root.local_path is not None or not glob.has_magic(parts[-1]):
+        if not self.root.remote or not glob.has_magic(parts[-1]):
             exist = for_each(lambda location: location.exists(), self._locations(found))
             found = [trail for trail, exists in zip(found, exist, strict=True) if exists]
         return sorted(map("/".join, found))

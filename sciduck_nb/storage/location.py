@@ -31,6 +31,11 @@ class Location(ABC):
     #: The path on this machine, for libraries that open files themselves. None when remote.
     local_path: str | None = None
 
+    @property
+    def remote(self) -> bool:
+        """Whether reads wait on a network, so that they are worth overlapping."""
+        return self.local_path is None
+
     @abstractmethod
     def child(self, relative: str) -> Location: ...
 
@@ -93,8 +98,8 @@ class Location(ABC):
 
 def for_each(function: Callable[[Location], T], locations: Sequence[Location]) -> list[T]:
     """`function` of each location. Remote ones are taken together."""
-    local = all(location.local_path is not None for location in locations)
-    return list(map(function, locations)) if local else gather(function, locations)
+    remote = any(location.remote for location in locations)
+    return gather(function, locations) if remote else list(map(function, locations))
 
 
 def read_all(locations: Sequence[Location]) -> list[Buffer | None]:
