@@ -1,6 +1,7 @@
 """Timing and reporting for every benchmark."""
 
 import os
+import resource
 import statistics
 import tempfile
 import time
@@ -23,6 +24,10 @@ def timed(run, repeats=REPEATS):
         answer = run()
         seconds.append(time.perf_counter() - start)
     return statistics.median(seconds), answer
+
+
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
 
 
 def check_frames(got, expected, rtol=1e-4):

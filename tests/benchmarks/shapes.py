@@ -7,7 +7,6 @@ Each case runs in a process of its own, so that its peak memory is its own.
 
 import argparse
 import json
-import resource
 import subprocess
 import sys
 
@@ -17,7 +16,7 @@ import pandas as pd
 import xarray as xr
 
 import sciduck_nb
-from tests.benchmarks.harness import DATA, check_frames, timed
+from tests.benchmarks.harness import DATA, check_frames, peak_megabytes, timed
 from tests.conftest import OFFLINE
 
 
@@ -136,7 +135,7 @@ def measure(name, scale):
     convert = convert[0] if convert else lambda result: result.to_pandas()
     con = sciduck_nb.connect(**OFFLINE)
     ours, answer = timed(lambda: convert(con.sql(query, tables=tables)))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+    peak = peak_megabytes()
     answer = _as_frame(answer)
     peer, expected = timed(by_hand)
     check_frames(answer, _as_frame(expected), rtol=1e-3)
