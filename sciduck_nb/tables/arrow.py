@@ -55,7 +55,7 @@ def to_arrow(values: np.ndarray, type: pa.DataType, nan_is_null: bool) -> pa.Arr
         return pa.StructArray.from_arrays(
             children, fields=list(type), mask=None if masked is None else pa.array(masked)
         )
-    if data.dtype.kind in "TV":
+    if data.dtype.kind in "TVSU":  # Arrow would end fixed-width text at its first NUL.
         data = data.astype(object)
     array = pa.array(data, type=type, mask=masked, from_pandas=nan_is_null)
     return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array

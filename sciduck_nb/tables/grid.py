@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
+from sciduck_nb.errors import ReadError
 from sciduck_nb.tables.arrays import ChunkedArray, MemoryArray, PositionArray
 from sciduck_nb.tables.arrow import to_arrow
 from sciduck_nb.tables.table import Column, Table
@@ -70,6 +71,11 @@ class Field(Column):
         return self.role != "variable" and math.prod(self.array.shape) <= longest
 
     def to_arrow(self, values: np.ndarray) -> pa.Array:
+        if values.dtype == "m8[ns]" and np.any(values.view(np.int64)[~np.isnat(values)] % 1000):
+            raise ReadError(
+                f"{self.array.label} holds parts of a microsecond, which an INTERVAL would drop. In xarray, round it "
+                "with .dt.round('us') or count nanoseconds with .astype('int64'). By path, use decode_times := false."
+            )
         return self.codec.to_arrow(values) if self.codec else to_arrow(values, self.type, self.nan_is_null)
 
 
@@ -95,6 +101,12 @@ class Grid(Table):
 
     @property
     def is_tiny(self) -> bool:
-        """In memory, and so small that asking DuckDB about its coordinates costs more than scanning it."""
-        in_memory = (field.is_label or isinstance(field.array, MemoryArray) for field in self.columns)
-        return self.row_count <= TINY_CELLS and all(in_memory)
+        """So small and so near that asking DuckDB about its coordinates costs more than scanning it."""
+        return self.row_count <= TINY_CELLS and all(
+            field.is_label or _is_one_read(field.array) for field in self.columns
+        )
+
+
+def _is_one_read(array: ChunkedArray) -> bool:
+    is_one_chunk = array.edges is not None and all(len(edges) <= 2 for edges in array.edges)
+    return isinstance(array, MemoryArray) or (is_one_chunk and not array.remote)
