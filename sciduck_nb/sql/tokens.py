@@ -92,8 +92,11 @@ def between_commas(tokens: Sequence[Token], opening: int) -> list[list[Token]]:
 def quote_schemas(sql: str) -> str:
     """Lets `FROM 'cells.h5ad'.obs` parse: DuckDB takes a single-quoted name only when it stands alone."""
     tokens = tokenize(sql) if "'." in sql else []
-    for before, name, after in reversed(list(zip(tokens, tokens[1:], tokens[2:], strict=False))):
-        if before.word in ("from", "join", "describe", "summarize") and name.text[0] == "'" and after.text == ".":
+    for index in reversed(range(1, len(tokens) - 2)):
+        before, name, dot, _, *after = tokens[index - 1 : index + 4]
+        is_method = bool(after) and after[0].text == "("  # As in 'abc'.upper()
+        expects_table = before.word in ("from", "join", "describe", "summarize", ",") and not is_method
+        if expects_table and name.text[0] == "'" and dot.text == ".":
             sql = sql[: name.start] + quote(name.value) + sql[name.stop :]
     return sql
 
