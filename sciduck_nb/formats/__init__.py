@@ -58,6 +58,8 @@ class Call:
     access: Access
     #: Runs SQL that sees the same names as the calling query, and returns an Arrow table.
     query: Callable[[str], Any]
+    #: The value of a SQL expression in which `sciduck_value` is a positional argument, as DuckDB has it.
+    compute: Callable[[int, str], Any] = field(init=False)
 
     def apply(self, function: Callable[..., Any], *leading: Any) -> Any:
         """Call a Python function with these arguments, so that its signature is the SQL function's."""
