@@ -7,6 +7,7 @@ import pytest
 import xarray as xr
 
 import sciduck_nb
+from sciduck_nb.plan import fold
 
 # Tests reach loopback only.
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
@@ -26,6 +27,12 @@ def shared(relative):
 @pytest.fixture(scope="session", autouse=True)
 def _default_connection_is_offline():
     sciduck_nb.sql("SET autoinstall_known_extensions = false")
+
+
+@pytest.fixture(autouse=True)
+def _small_grids_fold(monkeypatch):
+    """The tests' grids are small, and have to fold as large ones do."""
+    monkeypatch.setattr(fold, "FEWEST_CELLS", 0, raising=False)
 
 
 @pytest.fixture
