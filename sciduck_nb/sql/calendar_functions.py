@@ -52,8 +52,8 @@ def field(calendar: Calendar, name: str) -> str:
     return part(calendar, name)
 
 
-def part(calendar: Calendar, spelling: str) -> str:
-    days, name = days_of(count(calendar)), _meant(calendar, spelling)
+def part(calendar: Calendar, spelling: str, date: str = "x") -> str:
+    days, name = days_of(count(calendar, date)), _meant(calendar, spelling)
     by_day = {
         "year": calendar.year(days),
         "decade": f"({calendar.year(days)} // 10)",
@@ -62,7 +62,7 @@ def part(calendar: Calendar, spelling: str) -> str:
         "day": calendar.day(days),
         "dayofyear": calendar.day_of_year(days),
     }
-    return by_day.get(name) or f"{name}(make_timestamp({count(calendar)}))"
+    return by_day.get(name) or f"{name}(make_timestamp({count(calendar, date)}))"
 
 
 def _periods(calendar: Calendar, period: str, date: str) -> str:
@@ -111,8 +111,8 @@ def _padded(number: str, width: int) -> str:
     return f"printf('%0{width}d', {number})"
 
 
-def formatted(calendar: Calendar, format: str) -> str:
-    year, month, day, day_of_year = (part(calendar, name) for name in ("year", "month", "day", "dayofyear"))
+def formatted(calendar: Calendar, format: str, date: str = "x") -> str:
+    year, month, day, day_of_year = (part(calendar, name, date) for name in ("year", "month", "day", "dayofyear"))
     year_text = f"replace(printf('%+05d', {year}), '+', '')"
     specifiers = {
         "Y": year_text,
@@ -125,7 +125,7 @@ def formatted(calendar: Calendar, format: str) -> str:
     for code in ("m", "-m", "b", "B"):
         specifiers[code] = f"strftime(make_date(2000, {month}, 1), '%{code}')"
     for code in ("H", "-H", "I", "-I", "M", "-M", "S", "-S", "f", "g", "p", "X", "T", "%"):
-        specifiers[code] = f"strftime(make_timestamp({count(calendar)}), '%{code}')"
+        specifiers[code] = f"strftime(make_timestamp({count(calendar, date)}), '%{code}')"
     pieces = re.split(r"%(-?.?)", format)
     if unknown := [code for code in pieces[1::2] if code not in specifiers]:
         known = " ".join(f"%{code}" for code in specifiers)
@@ -134,5 +134,5 @@ def formatted(calendar: Calendar, format: str) -> str:
     return " || ".join(parts or ["''"])
 
 
-def iso(calendar: Calendar) -> str:
-    return f"{formatted(calendar, '%Y-%m-%d ')} || make_timestamp({count(calendar)})::TIME::VARCHAR"
+def iso(calendar: Calendar, date: str = "x") -> str:
+    return f"{formatted(calendar, '%Y-%m-%d ', date)} || make_timestamp({count(calendar, date)})::TIME::VARCHAR"

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 from sciduck_nb.formats.calendars import dates
 from sciduck_nb.sql import tree
@@ -17,12 +17,15 @@ from sciduck_nb.tables import fold_case
 #: A key of our own in a rewritten expression, which DuckDB ignores: the calendar of the date that it gives.
 GIVES = "sciduck_calendar"
 _NEVER_DATES = {"CONSTANT", "PARAMETER", "STAR", "COMPARISON", "CONJUNCTION", "BETWEEN"}
-#: The connections that have met a model date. On the others, only plainly temporal expressions are probed.
-_met: WeakSet[Definitions] = WeakSet()
+#: The calendars that each connection has met. Until it meets one, only plainly temporal expressions are probed.
+_met: WeakKeyDictionary[Definitions, set[str]] = WeakKeyDictionary()
 
 
-def note_calendar(definitions: Definitions) -> None:
-    _met.add(definitions)
+def note_calendars(definitions: Definitions, types: Iterable[Any]) -> list[str]:
+    """Gives the calendars in these types."""
+    if found := dates.calendars_within(list(types)):
+        _met.setdefault(definitions, set()).update(found)
+    return found
 
 
 def has_met_calendar(scope: Scope) -> bool:
@@ -36,20 +39,28 @@ def calendar_in(node: Node, scope: Scope, is_temporal: bool = True) -> Calendar 
             return None
         if not (is_temporal or has_met_calendar(scope)) or not _may_hold_dates(node, scope):
             return None
-    name = dates.calendar_of(type_in(node, scope))
-    if name is None:
-        return None
-    note_calendar(scope.definitions)
-    return calendar_named(name)
+    name = dates.calendar_of(type := type_in(node, scope))
+    note_calendars(scope.definitions, [type])
+    return calendar_named(name) if name else None
+
+
+def calendars_within(nodes: Iterable[Node], scope: Scope) -> list[str]:
+    """Of the dates at any depth in these expressions. A lambda's variable or COLUMNS(...) may hold any."""
+    found: set[str] = set()
+    for node in nodes:
+        if _may_hold_dates(node, scope):
+            type = None if any(part["class"] == "STAR" for part in tree.parts(node)) else type_in(node, scope)
+            found.update(_met.get(scope.definitions, ()) if type is None else dates.calendars_within(type))
+    return sorted(found)
 
 
 def _may_hold_dates(node: Node, scope: Scope) -> bool:
     for part in tree.parts(node):
         if GIVES in part or part["class"] == "SUBQUERY":
             return True
-        if part["class"] == "COLUMN_REF":
+        if part["class"] in ("COLUMN_REF", "STAR"):
             known = scope.column(part)
-            if dates.calendar_of(known.type) if known else any(map(_has_dates, _scopes(scope))):
+            if dates.calendars_within(known.type) if known else any(map(_has_dates, _scopes(scope))):
                 return True
     return False
 
@@ -62,8 +73,8 @@ def _has_dates(scope: Scope) -> bool:
         if GIVES not in found:
             ref = relation.ref
             types = [column.type for column in ref.columns] if isinstance(ref, Binding) else []
-            probed = [] if types else (scope.prober.columns(ref, scope.ctes) or {"": dates.tag("")}).values()
-            found[GIVES] = any(dates.tag("") in str(type) for type in (*types, *probed))
+            probed = {} if types else scope.prober.columns(ref, scope.ctes)
+            found[GIVES] = probed is None or bool(note_calendars(scope.definitions, [*types, *probed.values()]))
         if found[GIVES]:
             return True
     return any(GIVES in item or item["class"] == "SUBQUERY" for item in scope.node["select_list"])

@@ -180,7 +180,7 @@ def test_dates_stay_dates_in_a_reopened_database(tmp_path):
 
 
 def test_months_prune_and_fold():
-    ds = daily("360_day").expand_dims(x=50).chunk(time=30)
+    ds = daily("360_day").expand_dims(x=500).chunk(time=30)
     february = ds.sql("SELECT avg(v) FROM ds WHERE month(time) = 2 AND time < '2001-01-01'")
     assert february.fetchall() == [(44.5,)]
     assert february.stats.chunks_read == 1
@@ -251,3 +251,76 @@ def test_set_operations_need_one_calendar(operator):
     with pytest.raises(sciduck_nb.Error, match="mixes the calendars"):
         daily("noleap", 3).sql(query, tables={"other": daily("360_day", 2)})
     assert daily("noleap", 3).sql(query, tables={"other": daily("noleap", 2)}).fetchall()
+
+
+@pytest.mark.parametrize(
+    ("constant", "expected"),
+    [
+        ("DATE '2001-02-28' + INTERVAL 2 DAY", "2001-02-30"),
+        ("2 + make_date(2001, 2, 28)", "2001-02-30"),
+        ("make_date(2001, 2, 30)", "2001-02-30"),
+        ("last_day(DATE '2001-02-01')", "2001-02-30"),
+        ("$start - INTERVAL 1 DAY", "2001-02-30"),
+        ("(strptime('28/02/2001 20', '%d/%m/%Y %H') + INTERVAL 30 HOUR)::DATE", "2001-02-30"),
+        ("date_trunc('year', DATE '2000-01-01' + 360) + INTERVAL 1 MONTH", "2001-02-01"),
+    ],
+)
+def test_constants_are_worked_out_in_the_calendar(constant, expected):
+    query = f"SELECT strftime(time, '%Y-%m-%d') FROM ds WHERE time = {constant}"
+    params = {"start": datetime.date(2001, 3, 1)} if "$" in constant else None
+    assert daily("360_day").sql(query, params).fetchall() == [(expected,)]
+
+
+@pytest.mark.parametrize(
+    "constant",
+    [
+        "time_bucket(INTERVAL 1 WEEK, DATE '2001-02-28')",
+        "(DATE '2001-02-28' + 2)::VARCHAR",
+        "DATE '2001-01-01' + (DATE '2001-03-01' - DATE '2001-02-28')::INTEGER",
+    ],
+)
+def test_other_gregorian_arithmetic_raises(constant):
+    with pytest.raises(sciduck_nb.Error, match="Gregorian"):
+        daily("360_day").sql(f"FROM ds WHERE time = {constant}")
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("to_json(time)", '"@"'),
+        ("json_object('at', [time, NULL])", '{"at":["@",null]}'),
+        ("to_json(ds)", '{"time":"@","v":59.0}'),
+        ("time::JSON ->> '$'", "@"),
+        ("json_group_array(time)", '["@"]'),
+        ("{t: time}::VARCHAR", "{'t': @}"),
+        ("COLUMNS(*)::VARCHAR", "@"),
+        ("list_transform([time], lambda t: t::VARCHAR)[1]", "@"),
+        ("([time]::VARCHAR[])[1]", "@"),
+        ("array_to_string(list(time), ',')", "@"),
+    ],
+)
+def test_dates_inside_text_are_spelled_out(expression, expected):
+    (row,) = daily("360_day").sql(f"SELECT {expression} FROM ds WHERE v = 59").fetchall()
+    assert row[0] == expected.replace("@", "2000-02-30 00:00:00")
+
+
+def test_summarize_shows_dates():
+    rows = daily("360_day", 60).sql("SUMMARIZE ds").fetchall()
+    assert [row[2:4] for row in rows] == [("2000-01-01 00:00:00", "2000-02-30 00:00:00"), ("0.0", "59.0")]
+
+
+@pytest.mark.parametrize(
+    "join",
+    [
+        "JOIN b USING (time)",
+        "JOIN b ON a.time = b.time",
+        "JOIN b ON (a.time, a.v) = (b.time, b.v)",
+        "WHERE month(time) = 1 AND (time, v) IN (SELECT time, v FROM b)",
+    ],
+)
+def test_calendars_from_parquet_do_not_meet(con, tmp_path, join):
+    for calendar in ("noleap", "360_day"):
+        daily(calendar, 3).sql("FROM ds").to_parquet(tmp_path / f"{calendar}.parquet")
+    files = f"a AS (FROM '{tmp_path}/noleap.parquet'), b AS (FROM '{tmp_path}/360_day.parquet')"
+    with pytest.raises(sciduck_nb.Error, match="model_date"):
+        con.sql(f"WITH {files} FROM a {join}")

@@ -43,6 +43,12 @@ def calendar_of(type: Any) -> str | None:
     return _BY_TYPE.get(type if isinstance(type, pa.DataType) else str(type))
 
 
+def calendars_within(type: Any) -> list[str]:
+    """The calendars of the dates in a type, however deep in structs and lists."""
+    text = str(type)
+    return [calendar for calendar in CALENDARS if tag(calendar) in text]
+
+
 @functools.cache
 def _epoch(calendar: str) -> int:
     import cftime

@@ -11,21 +11,36 @@ from sciduck_nb.errors import SqlError
 from sciduck_nb.formats.calendars import dates
 from sciduck_nb.formats.calendars.literals import count_of_text
 from sciduck_nb.sql import calendar_functions as functions
-from sciduck_nb.sql import tree
+from sciduck_nb.sql import calendar_text, tree
 from sciduck_nb.sql.calendar_formulas import Calendar, calendar_named
-from sciduck_nb.sql.calendar_types import GIVES, calendar_in, has_met_calendar, note_calendar, type_in
+from sciduck_nb.sql.calendar_types import (
+    GIVES,
+    calendar_in,
+    calendars_within,
+    has_met_calendar,
+    note_calendars,
+    type_in,
+)
 from sciduck_nb.sql.context import Catalog
 from sciduck_nb.sql.scope import Scope, join_nodes
 from sciduck_nb.sql.tree import Node
 from sciduck_nb.tables import Table, fold_case
+from sciduck_nb.tables.deferred import DeferredField
 
 _BY_PART = {"date_part", "datepart", "date_trunc", "datetrunc", "date_diff", "datediff"}
 _SHIFTS = {"+": 1, "date_add": 1, "-": -1}
+_MOVES_DATE = {*_SHIFTS, "last_day", "date_trunc", "datetrunc"}
 _MEANINGLESS = {
     "dayofweek", "weekday", "isodow", "dayname", "week", "weekofyear", "yearweek", "isoyear", "epoch", "epoch_ms",
     "epoch_us", "epoch_ns", "julian", "age", "time_bucket", "date_sub", "datesub",
 }  # fmt: skip
 _TAKES_TEXT = {"||", "concat", "concat_ws", "format", "printf", "string_agg", "group_concat", "listagg"}
+_MAKES_JSON = {
+    "to_json", "json_quote", "json_object", "json_array", "row_to_json", "array_to_json", "json_group_array",
+    "json_group_object",
+}  # fmt: skip
+#: These name a date. Any other function that gives one has counted days in the Gregorian calendar.
+_NAMES_DATE = {"make_date", "make_timestamp", "strptime", "try_strptime", "to_timestamp", "epoch_ms"}
 _FUNCTIONS = {*functions.FIELDS, *_BY_PART, *_MEANINGLESS, "strftime"}
 _TEXT_TYPES = {"varchar", "text", "string"}
 _DATE_TYPES = {"date", "timestamp", "datetime", "timestamp_s", "timestamp_ms", "timestamp_us", "timestamp_ns"}
@@ -38,12 +53,12 @@ _NEIGHBOUR = {
 }
 _MONTHS = "12 * year(x) + month(x)"
 _OPPOSITE = {"before": "after", "after": "before", None: None}
+_NAMED_AS_DATE = re.compile("time|date", re.IGNORECASE)
 _STARTS_AS_DATE = re.compile(r"\s*-?\d+-\d+-\d")
 
 
 def prepare(table: Table, catalog: Catalog) -> None:
-    if any(dates.calendar_of(column.type) for column in table.columns):
-        note_calendar(catalog.definitions)
+    note_calendars(catalog.definitions, {c.type for c in table.columns if not isinstance(c, DeferredField)})
 
 
 def expression(node: Node, scope: Scope) -> None:
@@ -67,17 +82,25 @@ def expression(node: Node, scope: Scope) -> None:
         _window(node, scope)
     elif node.get("subquery_type") == "ANY" and has_met_calendar(scope):
         _align([node["child"], tree.scalar(node["subquery"]["node"])], scope)
+        if node["child"].get("function_name") == "row" and (own := calendars_within([node["child"]], scope)):
+            found = scope.prober.bind(node["subquery"]["node"], scope.ctes)
+            _check_one_calendar("IN", sorted({*own, *dates.calendars_within(found.types if found else "")}), len(own))
 
 
 def select(scope: Scope) -> None:
-    """DuckDB would join two calendars with USING and find no match."""
-    if not has_met_calendar(scope):
-        return
-    for join in join_nodes(scope.node["from_table"]):
-        natural = join["ref_type"] == "NATURAL"
-        if natural or join.get("using_columns"):
+    source = scope.node["from_table"]
+    if isinstance(source, dict) and source.get("show_type") == "SUMMARY" and source.get("query"):
+        found = scope.prober.bind(source["query"], scope.ctes)
+        if calendars := dates.calendars_within(found.types if found else ""):
+            scope.node["from_table"] = calendar_text.summary(source, calendars)
+    # DuckDB would join two calendars with USING and find no match.
+    for join in join_nodes(source):
+        natural, using = join["ref_type"] == "NATURAL", join.get("using_columns", ())
+        is_stored = sum(not isinstance(relation.ref, tree.Binding) for relation in scope.relations) > 1
+        is_temporal = is_stored and (natural or any(map(_NAMED_AS_DATE.search, using)))
+        if (natural or using) and (is_temporal or has_met_calendar(scope)):
             left, right = (scope.prober.columns(join[side], scope.ctes) or {} for side in ("left", "right"))
-            for name in left if natural else map(fold_case, join["using_columns"]):
+            for name in left if natural else map(fold_case, using):
                 if name in left and name in right:
                     _check_alike(left[name], right[name])
 
@@ -86,12 +109,16 @@ def combination(node: Node, scope: Scope) -> None:
     """DuckDB would merge two calendars into a struct of both, in which no dates are equal."""
     if has_met_calendar(scope) and (found := scope.prober.bind({**node, "modifiers": []}, scope.ctes)):
         for name, type in zip(found.names, found.types, strict=True):
-            mixed = [calendar for calendar in dates.CALENDARS if dates.tag(calendar) in str(type)]
-            if len(mixed) > 1 and str(type).count("STRUCT") == 1:
-                raise SqlError(
-                    f"{name} mixes the calendars {' and '.join(mixed)}. Cast it to VARCHAR, "
-                    f"or convert one side with model_date(value, '{mixed[0]}')."
-                )
+            if str(type).count("STRUCT") == 1:
+                _check_one_calendar(name, dates.calendars_within(type))
+
+
+def _check_one_calendar(name: str, calendars: list[str], most: int = 1) -> None:
+    if len(calendars) > most:
+        raise SqlError(
+            f"{name} mixes the calendars {' and '.join(calendars)}. Cast it to VARCHAR, "
+            f"or convert one side with model_date(value, '{calendars[0]}')."
+        )
 
 
 def _check_alike(first: Any, second: Any) -> None:
@@ -159,16 +186,25 @@ def _evaluated(template: str, node: Node, scope: Scope) -> Any:
 
 def _looks_temporal(node: Node) -> bool:
     return any(
-        _STARTS_AS_DATE.match(_text(part) or "") or part.get("function_name") in ("make_date", "make_timestamp")
+        _STARTS_AS_DATE.match(_text(part) or "") or part.get("function_name") in _NAMES_DATE
         for part in tree.parts(node)
     )
+
+
+def _is_stored_time(node: Node, scope: Scope) -> bool:
+    """A table or Parquet file may hold model dates that this connection has not met."""
+    return "column_names" in node and bool(_NAMED_AS_DATE.search(node["column_names"][-1])) and not scope.column(node)
 
 
 def _align(values: list[Node], scope: Scope, neighbours: list[str | None] | None = None) -> None:
     """Values that meet: if one is a model date, constants are read in its calendar and the rest must share it."""
     if any(value.get("literal", {}).get("kind") in ("INTEGER", "NUMERIC") for value in values):
         return
-    is_temporal = any(map(_looks_temporal, values))
+    if all(value.get("function_name") == "row" for value in values):
+        for members in zip(*map(tree.arguments_of, values), strict=False):
+            _align(list(members), scope)
+        return
+    is_temporal = any(map(_looks_temporal, values)) or all(_is_stored_time(value, scope) for value in values)
     found = (calendar_in(value, scope, is_temporal) for value in values if _text(value) is None)
     if (calendar := next(filter(None, found), None)) is None:
         return
@@ -176,11 +212,53 @@ def _align(values: list[Node], scope: Scope, neighbours: list[str | None] | None
         text = _text(value)
         type = type_in(value, scope) if text is None else None
         if fold_case(str(type)) in _DATE_TYPES | _TEXT_TYPES and _is_constant(value, scope):
-            text, type = _evaluated("x::VARCHAR", value, scope), None
-        if text is not None:
+            _computed(value, calendar, neighbour, scope)
+        elif text is not None:
             _constant(value, calendar, count_of_text(text, calendar.name, neighbour))
         elif type is not None and not _is_null(value):
             _check_alike(dates.date_type(calendar.name), type)
+
+
+def _computed(node: Node, calendar: Calendar, neighbour: str | None, scope: Scope) -> None:
+    """Turns a constant expression into a model date. Its arithmetic is done in the calendar."""
+    name, arguments = fold_case(node.get("function_name", "")), tree.arguments_of(node)
+    operands = [part for part in tree.children(node) if _is_gregorian(part, scope)]
+    others = [argument for argument in arguments if argument not in operands]
+    if (text := _text(node)) is not None:
+        _constant(node, calendar, count_of_text(text, calendar.name, neighbour))
+    elif operands and _type_name(node) in _DATE_TYPES:
+        _computed(operands[0], calendar, None, scope)
+        template = functions.truncated(calendar, "day") if _type_name(node) == "date" else "x"
+        _replace(node, template, calendar, x=operands[0])
+    elif len(operands) == 1 and name in _MOVES_DATE and not _counts_days(others, scope):
+        _computed(operands[0], calendar, None, scope)
+        for days in others:
+            if name in _SHIFTS and str(type_in(days, scope)).endswith(("INT", "INTEGER")):
+                _replace(days, "to_days(x::INTEGER)", x=tree.clone(days))
+        _function(node, scope)
+    elif _counts_days([node], scope):
+        raise SqlError(
+            f"{tree.expression_sql(node)} would be worked out in the Gregorian calendar. "
+            f"Write the date out, or start from model_date('YYYY-MM-DD', '{calendar.name}')."
+        )
+    else:
+        # DuckDB's make_date would refuse 30 February.
+        fields = dict(zip("ymd", arguments, strict=False)) if name == "make_date" else {}
+        written = tree.expression("y || '-' || m || '-' || d", **fields) if len(fields) == 3 else node
+        if (text := _evaluated("x::VARCHAR", written, scope)) is not None:
+            _constant(node, calendar, count_of_text(text, calendar.name, neighbour))
+        else:
+            _replace(node, calendar.date("NULL"), calendar)
+
+
+def _is_gregorian(node: Node, scope: Scope) -> bool:
+    return node["class"] != "CONSTANT" and fold_case(str(type_in(node, scope))) in _DATE_TYPES
+
+
+def _counts_days(nodes: list[Node], scope: Scope) -> bool:
+    harmless = {"", *_NAMES_DATE, *_TAKES_TEXT, "year", "month", "day", "strftime"}
+    calls = [part for part in tree.parts(nodes) if fold_case(part.get("function_name", "")) not in harmless]
+    return any(_is_gregorian(part, scope) for call in calls for part in (call, *tree.children(call)))
 
 
 def _is_null(node: Node) -> bool:
@@ -192,9 +270,19 @@ def _is_null(node: Node) -> bool:
 def _cast(node: Node, scope: Scope) -> None:
     """A cast keeps the year, month and day, so it fails on 30 February."""
     target, date = _type_name(node), node["child"]
+    items = [fold_case(item.get("type_name", "")) for item in node.get("type_expr", {}).get("children", ())]
     if target in _TEXT_TYPES | _DATE_TYPES | {"time"} and (calendar := calendar_in(date, scope)):
         clock = f"make_timestamp({functions.count(calendar)})"
         _replace(date, clock if target == "time" else functions.iso(calendar), x=tree.clone(date))
+    elif target in (*_TEXT_TYPES, "json"):
+        _spell_out(node, [date], scope, as_json=target == "json")
+    elif target == "list" and _TEXT_TYPES.intersection(items) and (calendars := calendars_within([date], scope)):
+        _replace(node, f"list_transform(x, lambda t: {calendar_text.readable(calendars, 't')})", x=tree.clone(node))
+
+
+def _spell_out(node: Node, inputs: list[Node], scope: Scope, as_json: bool) -> None:
+    if calendars := calendars_within(inputs, scope):
+        _replace(node, calendar_text.readable(calendars, as_json=as_json), x=tree.clone(node))
 
 
 def _function(node: Node, scope: Scope) -> None:
@@ -208,6 +296,8 @@ def _function(node: Node, scope: Scope) -> None:
         _arithmetic(node, _SHIFTS[name], arguments, scope)
     elif name in ("least", "greatest", "ifnull", "nullif"):
         _align(arguments, scope)
+    elif name in _MAKES_JSON or name == "array_to_string":
+        _spell_out(node, arguments, scope, as_json=name in _MAKES_JSON)
     elif name in ("contains", "list_contains") and len(arguments) == 2:
         _membership(arguments[0], arguments[1], scope)
     elif name in _TAKES_TEXT:
@@ -288,7 +378,7 @@ def _convert(node: Node, arguments: list[Node], scope: Scope) -> None:
     if name not in dates.CALENDARS:
         raise SqlError(f"Call model_date(value, calendar), with one of these as text: {', '.join(dates.CALENDARS)}.")
     calendar, value = calendar_named(name), arguments[0]
-    note_calendar(scope.definitions)
+    note_calendars(scope.definitions, [dates.date_type(name)])
     if (text := _text(value)) is not None:
         _constant(node, calendar, count_of_text(text, name))
         return

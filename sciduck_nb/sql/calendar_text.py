@@ -1,0 +1,65 @@
+"""Model dates as ISO text, wherever DuckDB would write their struct: in JSON, nested values, SUMMARIZE and CSV."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from sciduck_nb.formats.calendars import dates
+from sciduck_nb.quoting import quote, quote_text
+from sciduck_nb.sql import calendar_functions as functions
+from sciduck_nb.sql import tree
+from sciduck_nb.sql.calendar_formulas import calendar_named
+from sciduck_nb.sql.render import Prober
+from sciduck_nb.sql.tokens import tokenize
+from sciduck_nb.sql.tree import Node, Param
+from sciduck_nb.tables import distinct_names
+
+_QUERY = "sciduck_query"
+
+
+def readable(calendars: Iterable[str], text: str = "x", as_json: bool = False) -> str:
+    """SQL for `text` with each model date in it spelled out. Working on the text reaches dates at any depth."""
+    for calendar in map(calendar_named, calendars):
+        tag = dates.tag(calendar.name)
+        opening, mark = (f'{{"{tag}":', "'\"'") if as_json else (f"{{'{tag}': ", "''")
+        date = "TRY_CAST(split_part(piece, '}', 1) AS BIGINT)"
+        written = f"list_transform([{calendar.date(date)}], lambda day: {functions.iso(calendar, 'day')})[1]"
+        rest = "substr(piece, strpos(piece, '}') + 1)"
+        piece = f"CASE WHEN place = 1 THEN piece ELSE concat({mark}, {written}, {mark}, {rest}) END"
+        pieces = f"list_transform(string_split({text}, {quote_text(opening)}), lambda piece, place: {piece})"
+        text = f"list_aggregate({pieces}, 'string_agg', '')"
+    return f"({text})::JSON" if as_json else text
+
+
+def summary(ref: Node, calendars: Sequence[str]) -> Node:
+    """In place of a SUMMARIZE."""
+    ends = ", ".join(f"{readable(calendars, end)} AS {end}" for end in ("min", "max"))
+    rows = tree.subquery(tree.star(ref), "summary")
+    return tree.subquery(tree.query(f"SELECT * REPLACE ({ends}) FROM summary", summary=rows), "summary")
+
+
+def copy_as_text(pieces: list[str | Param | Node], prober: Prober) -> None:
+    """Edits the query of a COPY to CSV or JSON. Formats that have types keep the struct, and so the calendar."""
+    outline = "".join(piece if isinstance(piece, str) else _stand_in(piece) for piece in pieces)
+    words = [token.value.lower() for token in tokenize(outline) if token.text not in ("(", ")")]
+    if words[:3] != ["copy", _QUERY, "to"]:
+        return
+    format = words[words.index("format") + 1] if "format" in words[:-1] else None
+    is_text = format in ("csv", "json") if format else not any(word.endswith("parquet") for word in words)
+    place, query = next((number, piece) for number, piece in enumerate(pieces) if isinstance(piece, dict))
+    found = prober.bind(query) if is_text else None
+    if found is None or not any(map(dates.calendars_within, found.types)):
+        return
+    names, items = distinct_names(found.names), []
+    for name, type in zip(names, found.types, strict=True):
+        item = quote(name)
+        if calendar := dates.calendar_of(type):
+            item = functions.iso(calendar_named(calendar), item)
+        elif calendars := dates.calendars_within(type):
+            item = readable(calendars, f"to_json({item})", as_json=True)
+        items.append(tree.named(tree.expression(item), name))
+    pieces[place] = tree.select(items, tree.subquery(query, "copied", names))
+
+
+def _stand_in(piece: Param | Node) -> str:
+    return quote_text(str(piece.value)) if isinstance(piece, Param) else _QUERY
