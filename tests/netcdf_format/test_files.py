@@ -2,6 +2,7 @@
 
 import os
 
+import cftime
 import h5py
 import netCDF4
 import numpy as np
@@ -207,3 +208,20 @@ def test_a_variable_with_one_dimension_twice_is_found_by_name(con, tmp_path):
     con.register("a", str(tmp_path / "a.nc"))
     for source in ("a", f"'{tmp_path}/a.nc'"):
         assert con.sql(f"SELECT sum(kernel) FROM {source}").fetchall() == [(10,)]
+
+
+@pytest.mark.parametrize("reference", ["0001-01-01", "1850-01-01"])
+@pytest.mark.parametrize("name", ["time", "onset"])
+def test_dates_before_the_gregorian_reform(con, tmp_path, reference, name):
+    dates, units = [cftime.DatetimeGregorian(*day) for day in ((1500, 2, 29), (1900, 1, 1))], f"days since {reference}"
+    xr.Dataset({name: ("time", cftime.date2num(dates, units), {"units": units})}).to_netcdf(tmp_path / "a.nc")
+    found = con.sql(f"SELECT {name} FROM read_netcdf('{tmp_path}/a.nc', array_path := '{name}') ORDER BY 1")
+    assert found.fetchall() == [(date,) for date in dates]
+
+
+def test_an_early_date_in_a_timestamp_column_raises(con, tmp_path):
+    days = np.zeros(100_000)
+    days[500] = -200_000
+    xr.Dataset({"onset": ("x", days, {"units": "days since 1850-01-01"})}).to_netcdf(tmp_path / "a.nc")
+    with pytest.raises(sciduck_nb.Error, match="onset in .* before 1582-10-15"):
+        rows(con, "SELECT min(onset) FROM f", tmp_path / "a.nc")

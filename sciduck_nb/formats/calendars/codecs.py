@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import cftime
@@ -46,21 +45,6 @@ class Dates(Codec):
 
     def restore(self, column: pa.Array) -> Any:
         return dates.to_cftime(column, self.calendar) if column.type == self.type else super().restore(column)
-
-
-def stored_dates(units: str, calendar: str) -> Dates | None:
-    """The codec for CF times in one of `dates.CALENDARS`. None for another calendar, or units that are not a time."""
-    calendar = dates.canonical(calendar)
-    if calendar not in dates.CALENDARS:
-        return None
-    unit, since, reference = " ".join(units.lower().split()).partition(" since ")
-    repeats, unit = (7, "days") if unit in ("week", "weeks") else (1, unit)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            origin, following = cftime.num2date([0, repeats], unit + since + reference.upper(), calendar)
-    except (ValueError, TypeError, OverflowError):
-        return None
-    return Dates(calendar, dates.count_of(following) - dates.count_of(origin), dates.count_of(origin))
 
 
 class DateObjects(Dates):

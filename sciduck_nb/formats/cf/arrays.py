@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from sciduck_nb.errors import Error, ReadError
+from sciduck_nb.formats.stitched import slab_edges
 from sciduck_nb.storage.threads import gather
 from sciduck_nb.tables import ChunkedArray, Region, Shared
 
@@ -24,24 +25,37 @@ class Derived(ChunkedArray):
 
 def whole(array: ChunkedArray) -> np.ndarray:
     """All of a coordinate, for the few cases where its values decide a column's type or a table's rows."""
-    values = np.ma.masked_all(array.shape, array.dtype)
+    edges = array.edges or [(0, size) for size in array.shape]
+    regions = list(itertools.product(*map(_spans, edges)))
+    parts = _read(array, regions)
+    if len(parts) == 1:
+        values = parts[0]
+    else:
+        values = np.ma.masked_all(array.shape, array.dtype)
+        for region, part in zip(regions, parts, strict=True):
+            values[region] = part
+    return values if np.ma.is_masked(values) else np.ma.getdata(values)
 
-    def read(region: Region) -> np.ndarray:
-        return array.read(region, shared)
 
+def ends(array: ChunkedArray) -> list[np.ndarray]:
+    """The first chunk and, if there is another, the last."""
+    if 0 in array.shape:
+        return []
+    edges = array.edges or slab_edges(array.shape)
+    first, last = (tuple(_spans(along[part])[0] for along in edges) for part in (slice(2), slice(-2, None)))
+    return _read(array, [first] if first == last else [first, last])
+
+
+def _spans(edges: Iterable[int]) -> list[slice]:
+    return [slice(int(start), int(stop)) for start, stop in itertools.pairwise(edges) if start < stop]
+
+
+def _read(array: ChunkedArray, regions: list[Region]) -> list[np.ndarray]:
     try:
         with Shared() as shared:
-            regions = list(_regions(array))
-            for region, part in zip(regions, (gather if array.remote else map)(read, regions), strict=True):
-                values[region] = part
+            parts = (gather if array.remote else map)(lambda region: array.read(region, shared), regions)
+            return list(map(np.asanyarray, parts))
     except Error:
         raise
     except Exception as error:
         raise ReadError(f"Cannot read {array.label}: {type(error).__name__}: {error}.") from error
-    return values if np.ma.is_masked(values) else values.data
-
-
-def _regions(array: ChunkedArray) -> Iterator[Region]:
-    edges = [[0, size] for size in array.shape] if array.edges is None else [along.tolist() for along in array.edges]
-    spans = [[slice(*pair) for pair in itertools.pairwise(along) if pair[0] < pair[1]] for along in edges]
-    return itertools.product(*spans)

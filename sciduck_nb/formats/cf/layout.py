@@ -76,7 +76,9 @@ def table_of(group: Group, variables: Sequence[Variable]) -> Listing:
 
 def table_of_array(variable: Variable, labels: Sequence[str] | None = None) -> Listing:
     """One array of any role. `labels` names the axes of an array that has no names of its own."""
-    dims = tuple(labels) if labels is not None else variable.dims
+    # Positions must not stand under the name of a coordinate that cannot be read.
+    broken = [bool(found and found.problem) for found in _coordinates(variable)]
+    dims = tuple(f"dim_{axis}" if broken[axis] else dim for axis, dim in enumerate(labels or variable.dims))
     coordinates = [
         found if found and found.shape == (size,) and not found.problem else None
         for found, size in zip(_coordinates(variable), variable.shape, strict=True)

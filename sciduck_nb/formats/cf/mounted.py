@@ -58,6 +58,9 @@ class Mounted(Collection):
         raise SourceError(f"{self.label} has no table {name!r}. {suggest(name, self.tables)}")
 
     def choose(self, names: set[str], star: bool) -> str:
+        for broken in self.group.variables.values():
+            if broken.problem and fold_case(broken.name) in names:
+                raise SourceError(broken.problem)
         listings, own = self._listings, self._grids
         data = [
             v for key, v in self.group.variables.items() if fold_case(key) in names and self.group.roles[key] == "data"
@@ -79,9 +82,6 @@ class Mounted(Collection):
                 return named[0].name
         if own is None or (self.scanned and listings and (len(listings) == 1 or star or not holds)):
             return _WHOLE + (self._whole.choose(names, star) if isinstance(self._whole, Collection) else "")
-        for variable in self.group.variables.values():
-            if variable.problem and fold_case(variable.name) in names:
-                raise SourceError(variable.problem)
         return own.choose(names, star)
 
     def bare(self, name: str) -> Table:

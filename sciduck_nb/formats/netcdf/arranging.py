@@ -15,9 +15,9 @@ from sciduck_nb.errors import SourceError, listed
 from sciduck_nb.formats.calendars import dates
 from sciduck_nb.formats.calendars.codecs import Dates
 from sciduck_nb.formats.cf.arrays import Derived, whole
-from sciduck_nb.formats.cf.model import Options, Role, Variable
+from sciduck_nb.formats.cf.model import Options, Role
 from sciduck_nb.formats.cf.times import as_standard_dates
-from sciduck_nb.formats.netcdf.model import Group, file_names
+from sciduck_nb.formats.netcdf.model import Group, Variable, file_names
 from sciduck_nb.storage import gather
 from sciduck_nb.tables import Field, Region, Shared
 
@@ -43,7 +43,8 @@ class Arrangement:
 
 def fields_of(variables: Sequence[Variable], role: Role, options: Options) -> list[Field]:
     """Each decoded by its file's own attributes, so that the values of different files can stand side by side."""
-    fields = [variable.field(variable.name, variable.dims, role, options) for variable in variables]
+    remote = variables[0].group.locations[0].remote
+    fields = each(lambda variable: variable.field(variable.name, variable.dims, role, options), variables, remote)
     if any(dates.calendar_of(field.type) == "standard" for field in fields):
         # The files run across the reform of 1582, so the later ones cannot be timestamps either.
         fields = list(map(as_standard_dates, fields))
@@ -80,7 +81,7 @@ def each(function: Callable[[Any], Any], items: Sequence[Any], remote: bool) -> 
 
 class Arranger:
     def __init__(self, groups: Sequence[Group]) -> None:
-        self.groups, self.remote = groups, groups[0].locations[0].local_path is None
+        self.groups, self.remote = groups, groups[0].locations[0].remote
         self.sizes = {
             group: {dim: size for v in group.variables.values() for dim, size in zip(v.dims, v.shape, strict=True)}
             for group in groups

@@ -28,7 +28,7 @@ class ClassicArray(ChunkedArray):
         self, location: Location, label: str, stored: np.dtype, shape: tuple[int, ...], address: int, record_bytes: int
     ) -> None:
         self.location, self.label, self.stored, self.shape, self.address = location, label, stored, shape, address
-        self.dtype, self.remote = stored.newbyteorder("="), location.local_path is None
+        self.dtype, self.remote = stored.newbyteorder("="), location.remote
         self.stamp = None if self.remote else location.stamp()
         self.strides = [math.prod(shape[axis + 1 :]) * stored.itemsize for axis in range(len(shape))]
         if record_bytes:

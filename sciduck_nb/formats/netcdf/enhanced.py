@@ -93,8 +93,8 @@ class _Reader:
         return is_variable
 
     def _variable(self, group: Group, name: str, found: Found) -> tuple[Variable, list[_Dimension], ChunkedArray]:
-        dataset = h5py.Dataset(found.id, readonly=True)
-        array, dims = array_of(self.handles, found), self._dimensions(dataset)
+        dataset, label = h5py.Dataset(found.id, readonly=True), found.label.removeprefix("/")
+        array, dims = array_of(self.handles, found, label), self._dimensions(dataset)
         for dim, size in zip(dims, array.shape, strict=False):
             if dim.unlimited:
                 dim.size = max(dim.size, size)

@@ -77,7 +77,7 @@ def file_names(locations: Sequence[Location], dims: tuple[str, ...], numbers: np
 
 
 def stamps(locations: Sequence[Location]) -> tuple[Hashable, ...]:
-    remote = any(location.local_path is None for location in locations)
+    remote = any(location.remote for location in locations)
     return tuple((gather if remote else map)(lambda location: location.stamp(), locations))
 
 

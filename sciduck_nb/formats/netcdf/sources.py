@@ -59,7 +59,7 @@ def _root(patterns: Sequence[str], access: Access, concat_dim: str | None) -> Gr
     if locations == (first,) and len(patterns) == 1 and concat_dim is None:
         return files.describe(first)
     label = str(first) if len(patterns) == 1 else f"{first} and {len(locations) - 1} more files"
-    if any(location.local_path is None for location in locations):
+    if any(location.remote for location in locations):
         return _combined(locations, label, concat_dim)
     return _kept(locations, label, concat_dim, tuple(map(files.version, locations)))
 
@@ -70,6 +70,6 @@ def _kept(locations: tuple[Location, ...], label: str, concat_dim: str | None, v
 
 
 def _combined(locations: tuple[Location, ...], label: str, concat_dim: str | None) -> Group:
-    roots = each(files.describe, locations, any(location.local_path is None for location in locations))
+    roots = each(files.describe, locations, any(location.remote for location in locations))
     with opening(label):
         return combine(roots, label, concat_dim)
