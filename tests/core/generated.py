@@ -52,7 +52,7 @@ FILTERS = [
     "month(time) = 12", "time >= '2001-01-15'", "abs(lat) < 15", "lat BETWEEN -21 AND 10.5", "lon IN (0, 8, 40, 300)",
     "zone = 'a'", "zone <> 'b' OR lat > 0", "lon % 8 = 0", "lat > 1000", "lat + lon > 20", "depth = 2", "v > 0",
     "v IS NOT NULL", "v <> 0.5", "u BETWEEN -2 AND 3.5", "k = 1", "k > 0.5", "0 <= k", "flag", "NOT flag", "v IS NULL",
-    "u * u > k", "u > lat", "w < 0.5", "u > 100", "lon IN (SELECT lon FROM places)", "n > -1",
+    "u * u > k", "u > lat", "w < 0.5 AND k < 9", "u > 100", "lon IN (SELECT lon FROM places)", "n > -1",
     "lat = (SELECT max(lat) FROM places)", "lon NOT IN (SELECT lon FROM places)", "u > (SELECT avg(lat) FROM places)",
 ]  # fmt: skip
 KEYS = ["lat", "lon", "time", "month(time)", "floor(lat / 20)", "zone", "lon // 30", "lat > 0", "depth", "lat + lon"]
@@ -62,11 +62,11 @@ FOLDED = [
     "avg(k * 0.25)", "weighted_avg(v, cos(radians(lat)))", "weighted_avg(u, w)", "avg(sqrt(u * u + v * v))",
     "sum(u * cos(lat))", "avg(u) FILTER (WHERE lat > 0)", "count(*) FILTER (WHERE u > 0)", "max(time)", "avg(lat)",
     "sum(v) FILTER (WHERE flag AND lon < 20)", "max(time) FILTER (WHERE k = 3)", "sum(lon)", "stddev_pop(lon)",
-    "min(zone)", "count(DISTINCT zone)", "avg(lat * lon)", "max(u) - min(u)", "avg((u > 0)::INT)", "avg(w)",
+    "min(zone)", "count(DISTINCT zone)", "avg(lat * lon)", "max(u) - min(u)", "avg((u > 0)::INT)",
     "max(k / k)", "sum(cos(lat)) FILTER (WHERE v IS NOT NULL)", "sum(CASE WHEN u > 1 THEN lat ELSE 0 END)",
     "avg(CASE WHEN v > 0 AND flag THEN lon END)", "count_if(v > 0)", "avg(v) FILTER (WHERE u BETWEEN -1 AND 4)",
     "stddev(lon) FILTER (WHERE k < 0)", "sum(CASE WHEN u > 8 THEN 1 ELSE 0 END)", "avg((v <= 0.5)::DOUBLE)",
-    "count(zone)", "avg(u * nullif(sin(lon), 0))",
+    "count(zone)", "avg(u * nullif(sin(lon), 0))", "avg(w) + 0 * max(k)",
 ]  # fmt: skip
 STREAMED = ["median(u)", "count(DISTINCT k)", "arg_max(lon, u)"]
 JOINS = [

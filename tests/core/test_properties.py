@@ -1,33 +1,73 @@
-"""Generated grids and queries against plain DuckDB. SCIDUCK_SEEDS sets how many grids to try."""
+"""Generated grids and queries against plain DuckDB. SCIDUCK_SEEDS=100 tries a hundred times as many."""
 
 import os
 
+import duckdb
 import numpy as np
 import pytest
 
 import sciduck_nb
-from sciduck_nb.plan import frame, joins
+from sciduck_nb.plan import fold, joins
 from sciduck_nb.scan import blocks
+from sciduck_nb.tables import grid
 from tests.conftest import OFFLINE
 from tests.core import generated
+from tests.core.grammar import Grammar
+from tests.core.stored import FORMATS
 from tests.oracle import assert_same, native
 
-pytestmark = pytest.mark.parametrize("seed", range(int(os.environ.get("SCIDUCK_SEEDS", 8))))
+SEEDS = int(os.environ.get("SCIDUCK_SEEDS", 1))
+seeded = pytest.mark.parametrize("seed", range(6 * SEEDS))
+
+
+def shrink_limits(rng, monkeypatch):
+    """Small limits make these small grids merge, slice and prune as large ones do."""
+    monkeypatch.setattr(blocks, "TARGET_CELLS", int(rng.choice([40, 400, 1 << 20])))
+    monkeypatch.setattr(blocks, "MOST_CELLS", 2 * blocks.TARGET_CELLS)
+    monkeypatch.setattr(joins, "FEWEST_CELLS", 0)
+    monkeypatch.setattr(grid, "TINY_CELLS", int(rng.choice([0, 0, 0, 10**6])))
+
+
+def prepared(con, seed, format, folder, monkeypatch):
+    rng = np.random.default_rng([seed, *format.encode()])
+    shrink_limits(rng, monkeypatch)
+    # With no gain, a fold moves its work from classes to chunks, or gives up.
+    monkeypatch.setattr(fold, "SMALL_GRID", int(rng.choice([0, 10**6])))
+    monkeypatch.setattr(fold, "FEWEST_CELLS", int(rng.choice([0, 0, 0, 100])))
+    reference = FORMATS[format](con, rng, folder)
+    grammar = Grammar(rng, reference)
+    for name, table in grammar.small_tables().items():
+        con.register(name, table)
+        reference.from_df(table).create(name)
+    return grammar, reference
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("format", FORMATS)
+def test_every_kind_of_query_in_every_format(con, seed, format, tmp_path, monkeypatch):
+    grammar, reference = prepared(con, seed, format, tmp_path, monkeypatch)
+    compared = 0
+    while compared < 8:
+        query = grammar.expand()
+        try:
+            reference.execute(query).fetchall()
+        except duckdb.Error:
+            continue  # Such as the variance of NaN.
+        assert_same(con.sql(query), reference, query)
+        compared += 1
 
 
 @pytest.fixture
 def case(seed, monkeypatch):
     rng = np.random.default_rng(seed)
-    # Small limits make these small grids merge, slice and prune as large ones do.
-    monkeypatch.setattr(blocks, "TARGET_CELLS", int(rng.choice([40, 400, 1 << 20])))
-    monkeypatch.setattr(blocks, "MOST_CELLS", 2 * blocks.TARGET_CELLS)
-    monkeypatch.setattr(joins, "FEWEST_CELLS", 0)
-    monkeypatch.setattr(frame, "TINY_CELLS", int(rng.choice([0, 10**6])))
+    shrink_limits(rng, monkeypatch)
     dataset, chunked = generated.grid(rng)
     small = generated.small_tables(rng)
     return rng, {"ds": chunked, **small}, native(ds=dataset, **small)
 
 
+@seeded
 def test_folded_aggregates(con, case):
     rng, tables, reference = case
     for _ in range(15):
@@ -37,6 +77,7 @@ def test_folded_aggregates(con, case):
         assert "; folded" in result.explain(), f"{query}\n{result.explain()}"
 
 
+@seeded
 def test_rows_and_streamed_aggregates(con, case):
     rng, tables, reference = case
     queries = [generated.row_query(rng) for _ in range(10)]
@@ -48,6 +89,7 @@ def test_rows_and_streamed_aggregates(con, case):
         assert_same(con.sql(query, tables=tables), reference, query)
 
 
+@seeded
 def test_unoptimized(case):
     rng, tables, reference = case
     with sciduck_nb.connect(optimize=False, **OFFLINE) as con:
