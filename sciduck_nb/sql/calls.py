@@ -10,6 +10,7 @@ import duckdb
 from sciduck_nb import formats
 from sciduck_nb.errors import SqlError
 from sciduck_nb.sql import tree
+from sciduck_nb.sql.context import Inlinable
 from sciduck_nb.sql.definitions import Definition
 from sciduck_nb.sql.render import Ctes, Prober
 from sciduck_nb.sql.tree import Node
@@ -63,11 +64,17 @@ def evaluate(function: Node, prober: Prober, ctes: Ctes, access: Access, query: 
             call.named[key] = values[number]
         else:
             call.args.append(values[number])
+    positional = [value for key, value in arguments if not key]
+
+    def compute(number: int, sql: str) -> Any:
+        return prober.rows(tree.select([tree.expression(sql, sciduck_value=positional[number])]), ctes)[0][0]
+
+    call.compute = compute
     return call
 
 
 def _is_table(value: Any) -> bool:
-    return isinstance(value, Table | Collection) or formats.for_object(value) is not None
+    return isinstance(value, Table | Collection | Inlinable) or formats.for_object(value) is not None
 
 
 def macro_body(macro: Definition, function: Node) -> Node:

@@ -13,6 +13,7 @@ from sciduck_nb.scan.streams import Scan
 from sciduck_nb.sql import calls, long_lists, rewrites, tree
 from sciduck_nb.sql.context import Catalog, Inlinable, Inputs, Names
 from sciduck_nb.sql.definitions import MARKER, Definition, View, builtins
+from sciduck_nb.sql.qualified import drop_schemas, path_of
 from sciduck_nb.sql.render import Ctes, Prober
 from sciduck_nb.sql.scope import Outputs, Relation, Scope, join_nodes, leaf_slots, outputs_of
 from sciduck_nb.sql.sources import Source, Sources
@@ -72,7 +73,7 @@ class Resolver:
         return Scope(node, self.prober, self.definitions, level.ctes, level.scope)
 
     def _select(self, node: Node, level: Level, extra_names: Iterable[str]) -> Outputs:
-        self._drop_schemas(node)
+        drop_schemas(node, self.sources)
         before = [(item, tree.clone(item)) for item in node["select_list"] if not item.get("alias")]
         usage, scope = Usage(node, extra_names), self._scope(node, level)
         inside = replace(level, scope=scope)
@@ -91,18 +92,6 @@ class Resolver:
             if not starred and (item != original or _needs_name(item, scope)):
                 item["alias"] = tree.output_name(original) or tree.expression_sql(original)
         return scope.outputs()
-
-    def _drop_schemas(self, node: Node) -> None:
-        """A mounted table becomes a subquery, which has no schema: `a.obs.n` has to read `obs.n`."""
-        refs = [holder[slot] for holder, slot in leaf_slots(node, "from_table")]
-        aliases = [fold_case(tree.alias_of(ref)) for ref in refs]
-        for ref in refs:
-            path = path_of(ref) if ref["type"] == "BASE_TABLE" and not ref["alias"] else []
-            if len(path) > 1 and self.sources.opener(path):
-                ref["alias"] = path[-1] if aliases.count(fold_case(path[-1])) == 1 else ".".join(path)
-                for names in (part["column_names"] for part in tree.walk(node) if "column_names" in part):
-                    if list(map(fold_case, names[:-1][: len(path)])) == list(map(fold_case, path)):
-                        names[: len(path)] = [ref["alias"]]
 
     def _expressions(self, holder: Any, scope: Scope, level: Level) -> None:
         for expression in tree.children(holder):
@@ -157,6 +146,7 @@ class Resolver:
         path = path_of(ref)
         if len(path) == 1 and fold_case(path[0]) in level.visible:
             return ref, level.visible[fold_case(path[0])]
+        path = self.sources.without_main(path)
         if self._home is not None and len(path) < 3:
             place = [self._home.database, *(path[:-1] or [self._home.schema]), path[-1]]
             if self.catalog.engine.kind_of(place) != "none":
@@ -200,7 +190,7 @@ class Resolver:
                 if not argument.get("name") and argument["expression"]["class"] != "COMPARISON":
                     argument["expression"] = tree.parameter(self._table_argument(argument["expression"], level))
             _check_not_lateral(function, level.scope)
-            call = calls.evaluate(function, self.prober, level.ctes, self.sources.access, self.run_query)
+            call = self._call(function, level)
             with formats.opening(f"the source of {name}"):
                 source = implementation(call)
             if ref.get("with_ordinality") == "WITH_ORDINALITY":
@@ -224,13 +214,24 @@ class Resolver:
         self.inputs.volatile |= name.startswith(("duckdb_", "pragma_")) or name in ("glob", "query", "query_table")
         return ref, {}
 
+    def _call(self, function: Node, level: Level) -> formats.Call:
+        def rows_of(sql: str) -> Any:
+            """Only a probe can see the enclosing CTEs, and only a statement of its own is optimised."""
+            node = tree.parse(sql)
+            if not any(fold_case(part.get("table_name", "")) in level.visible for part in tree.walk(node)):
+                return self.run_query(sql)
+            self.query(node, level)
+            return self.prober.arrow(node, level.ctes)
+
+        return calls.evaluate(function, self.prober, level.ctes, self.sources.access, rows_of)
+
     def _table_argument(self, value: Node, level: Level) -> Any:
         """A grid as it is, and any other table as its rows."""
         if value["class"] == "SUBQUERY":
             return self.prober.arrow(value["subquery"]["node"], level.ctes)
         if value["class"] == "FUNCTION" and (read := formats.table_function(fold_case(value["function_name"]))):
             with formats.opening(f"the source of {value['function_name']}"):
-                table = read(calls.evaluate(value, self.prober, level.ctes, self.sources.access, self.run_query))
+                table = read(self._call(value, level))
             if isinstance(table, Grid | Collection):
                 return table
         given = value["identifier"].value if value["class"] == "PARAMETER" else value.get("literal", {}).get("text")
@@ -290,20 +291,13 @@ class Resolver:
         """Whether a query names a source, judged without opening any."""
         for part in tree.walk(node):
             if part.get("type") == "BASE_TABLE":
-                found = self.definitions.view(path_of(part))
-                if self.sources.opener(path_of(part)) or (found and any(MARKER in body for body in found[1])):
+                if self.sources.opener(self.sources.without_main(path_of(part))) or self.sources.view(path_of(part)):
                     return True
             elif part.get("class") == "FUNCTION" and (
                 formats.table_function(fold_case(part["function_name"])) or self._macro(part)
             ):
                 return True
         return False
-
-
-def path_of(ref: Node) -> list[str]:
-    if "qualified_name" in ref:
-        return ref["qualified_name"]["path"]
-    return [part for part in (ref.get("catalog_name"), ref.get("schema_name"), ref["table_name"]) if part]
 
 
 def _check_not_lateral(function: Node, scope: Scope | None) -> None:

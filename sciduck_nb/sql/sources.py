@@ -10,8 +10,9 @@ from typing import Any
 from sciduck_nb import formats
 from sciduck_nb.errors import SourceError
 from sciduck_nb.sql.context import Catalog, Inlinable, Names, matching_key
+from sciduck_nb.sql.definitions import MARKER, View
 from sciduck_nb.storage import Access
-from sciduck_nb.tables import Collection, Table
+from sciduck_nb.tables import Collection, Table, fold_case
 
 Source = Table | Collection | Inlinable
 
@@ -47,6 +48,18 @@ class Sources:
         else:
             return None
         return self._once(name, lambda: open_source(value, str(key), access))
+
+    def without_main(self, path: list[str]) -> list[str]:
+        """A registered source is also in the schema `main`, as DuckDB's own registered objects are."""
+        in_main = len(path) > 1 and fold_case(path[0]) == "main" and matching_key(self.catalog.registered, path[1])
+        return (
+            path[1:] if in_main and self.catalog.engine.kind_of(path[:2]) == "none" and not self.opener(path) else path
+        )
+
+    def view(self, path: list[str]) -> View | None:
+        """The view of this name, if it reads a source."""
+        found = self.catalog.definitions.view(path)
+        return found[0] if found and any(MARKER in body for body in found[1]) else None
 
     def _once(self, name: str, open: Callable[[], Source]) -> Callable[[], Source]:
         return lambda: self._opened[name] if name in self._opened else self._opened.setdefault(name, open())

@@ -22,6 +22,22 @@ def test_a_bare_name_is_the_smallest_table_that_covers_the_query(weather):
     assert one(weather.sql("SELECT count(*) FROM ds a JOIN ds b USING (lat, lon) WHERE a.air > b.area")) == 1152
 
 
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT sum(main.g.v) FROM g",
+        "SELECT sum(main.g.v) FROM main.g",
+        "SELECT sum(main.w.v) FROM w",
+        "SELECT sum(memory.s.w.v) / 2 FROM s.w",
+        "SELECT sum(s.w.v - main.w.v) FROM main.w JOIN s.w USING (x)",
+    ],
+)
+def test_a_column_may_be_qualified_by_its_schema(con, query):
+    con.register("g", xr.Dataset({"v": ("x", [1, 2, 4])}))
+    con.sql("CREATE SCHEMA s; CREATE VIEW w AS FROM g; CREATE VIEW s.w AS SELECT x, 2 * v AS v FROM g")
+    assert one(con.sql(query)) == 7
+
+
 def test_variables_that_share_no_table_and_ties_raise():
     ds = xr.Dataset({"a": ("x", [1, 2]), "b": ("y", [3, 4])})
     with pytest.raises(sciduck_nb.Error, match=r"x \(a\), y \(b\)"):
