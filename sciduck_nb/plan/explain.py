@@ -5,8 +5,12 @@ from __future__ import annotations
 from sciduck_nb.errors import listed
 from sciduck_nb.sql import tree
 from sciduck_nb.sql.statement import Statement
-from sciduck_nb.sql.tree import Binding
-from sciduck_nb.tables import Grid, Records
+from sciduck_nb.sql.tree import Binding, Node
+from sciduck_nb.tables import Grid, Records, fold_case
+
+_ON_WHOLE_ROWS = {
+    "DISTINCT_MODIFIER", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "PIVOT", "SHOW_REF", "POSITIONAL_REFERENCE",
+}  # fmt: skip
 
 
 class Plan(str):
@@ -17,14 +21,30 @@ class Plan(str):
 
 
 def explain(statement: Statement) -> list[str]:
-    scanned = [b for b in tree.bindings(statement.queries) if isinstance(b.table, Grid | Records)]
-    return list(map(_describe, scanned))
+    return [
+        _describe(binding, _names_needed(query))
+        for query in statement.queries
+        for binding in tree.bindings(query)
+        if isinstance(binding.table, Grid | Records)
+    ]
 
 
-def _describe(binding: Binding) -> str:
+def _names_needed(query: Node) -> set[str] | None:
+    """DuckDB narrows an inner `*` to the columns named somewhere. None if a column can matter without being named."""
+    names: set[str] = set()
+    for part in tree.walk(query):
+        is_whole_row = part.get("type") in _ON_WHOLE_ROWS or part.get("ref_type") == "NATURAL" or part.get("columns")
+        renames = any(map(part.get, ("column_name_alias", "aliases", "rename_list")))
+        if is_whole_row or renames:
+            return None
+        names.update(map(fold_case, [*part.get("column_names", ()), *part.get("using_columns", ())]))
+    return None if any(item["class"] == "STAR" for item in query["select_list"]) else names
+
+
+def _describe(binding: Binding, needed: set[str] | None) -> str:
     scan = binding.scan
     used = [c.name for c in binding.columns if scan.columns_used is None or c.name in scan.columns_used]
-    work = scan.work(used)
+    work = scan.work([name for name in used if needed is None or binding.column_aliases or fold_case(name) in needed])
     lines = [f"{binding.label}: reads {work.chunks_planned:,} of {work.chunks_total:,} chunks; {scan.verdict}"]
     if isinstance(scan.table, Grid) and scan.selection is not None:
         sizes = scan.table.sizes

@@ -22,6 +22,8 @@ from sciduck_nb.sql.scope import group_keys
 from sciduck_nb.sql.tree import Binding, Node
 from sciduck_nb.tables import Field, Grid, MemoryArray, Piece, Shared, fold_case
 
+#: DuckDB aggregates fewer cells than this sooner than a fold is planned, and with no wait for numba to load.
+FEWEST_CELLS = 100_000
 #: On a grid larger than this, partial rows must be several times fewer than cells to pay for themselves.
 SMALL_GRID = 100_000
 LEAST_GAIN = 4
@@ -52,10 +54,11 @@ def _is_grouped(frame: Frame) -> bool:
 
 def _check_shape(frame: Frame) -> None:
     node = frame.node
-    if not _is_grouped(frame):
-        distinct = tree.modifier(node, "DISTINCT")
-        if distinct is None or distinct["distinct_on_targets"] or node["qualify"]:
-            raise Unfoldable("the query does not aggregate it")
+    if not _is_grouped(frame) and (node["qualify"] or not tree.modifier(node, "DISTINCT")):
+        raise Unfoldable("the query does not aggregate it")
+    # A join can multiply even a few rows.
+    if len(frame.leaves) == 1 and frame.scan.selection and frame.scan.selection.count < FEWEST_CELLS:
+        raise Unfoldable("so few cells are quicker as rows")
     if not frame.is_preserved and not _survives_padding(frame):
         raise Unfoldable("it is sampled, or on the optional side of a join")
     if any(leaf.view is None and leaf.types is None for leaf in frame.leaves):
@@ -107,8 +110,6 @@ class Fold:
         reads |= not self.grid.complete
         aggregates = Aggregates(frame, self.keys, self.per_cell, labels_only=not reads)
         replacements = aggregates.rewrite_all(calls)
-        if frame.is_tiny:
-            self.keys.apart.update(self.keys.expressions)
         classes = {dim: self.keys.classes(dim) for dim in self.grid.dims}
         groups = math.prod(len(along.representatives) for along in classes.values())
         if reads and self.selection.count > SMALL_GRID and groups * LEAST_GAIN > self.selection.count:
@@ -170,23 +171,14 @@ class Fold:
     def _add_group_keys(self) -> None:
         frame, node = self.frame, self.frame.node
         if not _is_grouped(frame):
-            order = tree.modifier(node, "ORDER") or {"orders": []}
-            keys = node["select_list"] + [key for key in tree.children(order["orders"]) if key["class"] != "STAR"]
-        elif node["aggregate_handling"] == "FORCE_AGGREGATES":
-            keys = [key for item in node["select_list"] for key in self._outside_aggregates(item)]
+            sorting = [modifier for modifier in node["modifiers"] if modifier["type"] != "LIMIT_MODIFIER"]
+            keys = node["select_list"] + [key for key in tree.children(sorting) if key["class"] != "STAR"]
         else:
             keys = group_keys(node, frame.context.definitions, frame.is_column)
         for key in keys:
             if (lowered := frame.lower(key)) is None:
                 raise Unfoldable("a grouping key is volatile, or too intricate to follow")
             self.keys.add(lowered, "a grouping key")
-
-    def _outside_aggregates(self, expression: Node) -> list[Node]:
-        is_aggregate = self.frame.context.definitions.is_aggregate
-        if not any(is_aggregate(part) or part["class"] == "WINDOW" for part in tree.parts(expression)):
-            return [expression]
-        inside = [] if is_aggregate(expression) else tree.children(expression)
-        return [key for child in inside for key in self._outside_aggregates(child)]
 
     def _replace_calls(self, calls: list[Node], replacements: list[Node]) -> None:
         changed = set(map(id, calls))

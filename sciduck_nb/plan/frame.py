@@ -16,11 +16,10 @@ from sciduck_nb.sql.definitions import Definitions
 from sciduck_nb.sql.render import Ctes, Prober, frame_ref, typed
 from sciduck_nb.sql.scope import join_nodes, leaf_slots
 from sciduck_nb.sql.tree import Node, Ref
-from sciduck_nb.tables import MemoryArray, fold_case
+from sciduck_nb.tables import fold_case
 
 #: The qualifier of another table's columns in a lowered expression, followed by its number.
 OTHER = "sciduck_other_"
-TINY_CELLS = 30_000
 UNKNOWN = "sciduck_unknown"
 
 
@@ -208,12 +207,6 @@ class Frame:
             for side in (["left", "right"] if is_special(join) else sides.get(join["join_type"], ["left", "right"]))
             for leaf in self._under(join, side)
         )
-
-    @cached_property
-    def is_tiny(self) -> bool:
-        """A grid in memory, so small that asking DuckDB about its coordinates costs more than scanning it."""
-        in_memory = all(field.is_label or isinstance(field.array, MemoryArray) for field in self.table.columns)
-        return in_memory and self.table.row_count <= TINY_CELLS
 
     def fields(self, lowered: Any) -> list[Any]:
         return [self.table.by_name[fold_case(name)] for name in sorted(source_columns(lowered))]

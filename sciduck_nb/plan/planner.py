@@ -9,6 +9,7 @@ from sciduck_nb.plan import records, select, zeros
 from sciduck_nb.plan.fold import fold
 from sciduck_nb.plan.frame import Context, Frame, Leaf
 from sciduck_nb.plan.joins import prune_by_joins
+from sciduck_nb.plan.merging import merge_joins
 from sciduck_nb.plan.shorthand import spell_out_columns
 from sciduck_nb.plan.view import View, inline_simple_ctes, source_columns, view_of
 from sciduck_nb.sql import tree
@@ -22,6 +23,8 @@ def optimize(node: Node, context: Context, folds: bool = True) -> None:
     if not tree.bindings(node):
         return
     inline_simple_ctes(node, context.definitions)
+    if folds and node["type"] == "SELECT_NODE":
+        merge_joins(node, context)
     for entry in node["cte_map"]["map"]:
         optimize(entry["value"]["query_node"], context, folds)
         context = replace(context, ctes=(*context.ctes, entry))

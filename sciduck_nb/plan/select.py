@@ -35,7 +35,7 @@ def select(frame: Frame) -> None:
             selection = _compare(frame, condition, selection)
         if dims is None and not condition.applied:
             selection = _within_limits(frame, condition.lowered, selection)
-        if dims and not condition.applied and not frame.is_tiny:
+        if dims and not condition.applied and not frame.table.is_tiny:
             by_dims[tuple(dims)].append(condition)
     for group in sorted(by_dims, key=len):
         selection = _evaluate(frame, group, by_dims[group], selection)
@@ -164,7 +164,7 @@ def _leading(frame: Frame, selection: Selection, dims: tuple[str, ...], order: N
     """Sorted by coordinates, the first rows lie at the positions that sort first, or tie with those."""
     places = math.prod(len(selection.positions[dim]) for dim in dims)
     every_cell_is_a_row = frame.table.complete and not selection.comparisons and selection.cells is None
-    if frame.is_tiny or not every_cell_is_a_row or selection.count <= count or places > MOST_PROBED_CELLS:
+    if frame.table.is_tiny or not every_cell_is_a_row or selection.count <= count or places > MOST_PROBED_CELLS:
         return selection
     key = order["expression"]
     frame.context.run_once(key)

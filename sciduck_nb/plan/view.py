@@ -66,6 +66,13 @@ def plain_column(lowered: Node) -> str | None:
     return names[1] if names[0] == SOURCE else None
 
 
+def is_simple(node: Node) -> bool:
+    """Whether a query has no clause but SELECT, FROM and WHERE."""
+    if node["type"] != "SELECT_NODE" or node["cte_map"]["map"] or node["aggregate_handling"] != "STANDARD_HANDLING":
+        return False
+    return not any(node[key] for key in ("modifiers", "group_expressions", "group_sets", "having", "sample", "qualify"))
+
+
 def view_of(ref: Ref, definitions: Definitions) -> View | None:
     if isinstance(ref, Binding):
         if ref.sample or not isinstance(ref.table, Grid | Records) or ref.scan.reduction or ref.table.runs_once:
@@ -75,11 +82,7 @@ def view_of(ref: Ref, definitions: Definitions) -> View | None:
     if ref["type"] != "SUBQUERY" or ref.get("sample"):
         return None
     node = ref["subquery"]["node"]
-    if node["type"] != "SELECT_NODE" or node["cte_map"]["map"] or node["aggregate_handling"] != "STANDARD_HANDLING":
-        return None
-    if any(node[clause] for clause in ("modifiers", "group_expressions", "group_sets", "having", "sample", "qualify")):
-        return None
-    inner = view_of(node["from_table"], definitions)
+    inner = view_of(node["from_table"], definitions) if is_simple(node) else None
     if inner is None:
         return None
 
@@ -132,7 +135,7 @@ def inline_simple_ctes(node: Node, definitions: Definitions) -> None:
     for entry in list(entries):
         name, value = fold_case(entry["key"]), entry["value"]
         body = value["query_node"]
-        if value.get("materialized") == "CTE_MATERIALIZE_ALWAYS" or _uses(body):
+        if value.get("materialized") == "CTE_MATERIALIZE_ALWAYS" or table_uses(body):
             continue
         if view_of(tree.subquery(body, name), definitions) is None:
             continue
@@ -140,7 +143,7 @@ def inline_simple_ctes(node: Node, definitions: Definitions) -> None:
         later = [entries[place + 1 :], {key: part for key, part in node.items() if key != "cte_map"}]
         if any("query_node" in _value(part) and fold_case(part["key"]) == name for part in tree.walk(later)):
             continue
-        for use in _uses(later):
+        for use in table_uses(later):
             if fold_case(use["table_name"]) == name and not use.get("schema_name"):
                 aliases = [*use["column_name_alias"], *value["aliases"][len(use["column_name_alias"]) :]]
                 copy = tree.subquery(tree.clone(body), use["alias"] or use["table_name"], aliases, use["sample"])
@@ -149,7 +152,7 @@ def inline_simple_ctes(node: Node, definitions: Definitions) -> None:
         del entries[place]
 
 
-def _uses(holder: Any) -> list[Node]:
+def table_uses(holder: Any) -> list[Node]:
     return [part for part in tree.walk(holder) if part.get("type") == "BASE_TABLE"]
 
 

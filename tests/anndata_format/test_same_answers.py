@@ -10,8 +10,9 @@ from scipy import sparse
 
 import sciduck_nb
 from sciduck_nb.formats.anndata import compressed
-from sciduck_nb.plan import frame, joins
+from sciduck_nb.plan import joins
 from sciduck_nb.scan.sparse import partials, rows, slabs
+from sciduck_nb.tables import grid
 from tests.anndata_format.samples import LAYOUTS, dense, reference, sample, written
 from tests.conftest import OFFLINE
 from tests.oracle import assert_same
@@ -82,7 +83,7 @@ def _small_steps():
             (partials, "MOST_STATES", 130),
             (rows, "TARGET_CELLS", 500),
             (slabs, "BAND_ENTRIES", 200),
-            (frame, "TINY_CELLS", 0),
+            (grid, "TINY_CELLS", 0),
             (joins, "FEWEST_CELLS", 0),
         ]:
             patch.setattr(module, name, value)

@@ -95,6 +95,17 @@ SELECT lon, air FROM ds ORDER BY nullif(lon, 30) NULLS FIRST, air LIMIT 3
 SELECT lon, air FROM ds ORDER BY if(lon > 0, 'a', 'A') COLLATE NOCASE, air LIMIT 3
 FROM ds ORDER BY abs(lat - 25) + abs(lon - 21), air LIMIT 30
 SELECT lon FROM ds EXCEPT ALL SELECT lon FROM places
+SELECT band + avg(air) FROM (SELECT lat // 20 AS band, air FROM ds JOIN places USING (lon)) GROUP BY band
+SELECT k, count(air) FROM (SELECT 1 + 1 AS k, air FROM ds JOIN places USING (lon) WHERE lat > 99) GROUP BY ALL
+SELECT lon // 20 AS lat, avg(air) FROM (SELECT lon, air FROM ds JOIN places USING (lon)) GROUP BY lat
+SELECT max(air) AS lat FROM (SELECT -lat AS y, air FROM ds JOIN places USING (lon)) GROUP BY y ORDER BY y LIMIT 2
+SELECT y, max(air) AS air FROM (SELECT -lat AS y, -air AS air FROM ds JOIN places USING (lon)) GROUP BY y HAVING air < -262
+SELECT sum(c) AS d FROM (SELECT air - 1 AS d, d * 2 AS c FROM ds JOIN places USING (lon) WHERE d > 280)
+SELECT a, b, count(*) FROM (SELECT lat AS a, lat AS b FROM ds JOIN places USING (lon)) GROUP BY ROLLUP (a, b)
+SELECT count(*), sum((SELECT lat)) FROM (SELECT -lat AS lat FROM ds JOIN places USING (lon))
+SELECT count(one), count(*) FROM (SELECT coalesce(weight, 1) AS one FROM ds LEFT JOIN places USING (lon))
+WITH j AS (FROM ds JOIN places USING (lon)) SELECT count(*) / (SELECT count(*) FROM j) FROM j WHERE air > 290
+WITH j AS (FROM ds JOIN range(3) r(lon) USING (lon)) SELECT max(j.air), min(j) IS NULL FROM j
 """
 FOLDED = """
 SELECT name, count(*), avg(air), stddev(sst), sum(weight) FROM places LEFT JOIN ds USING (lon) GROUP BY name
@@ -110,6 +121,9 @@ SELECT year(time), count(DISTINCT time), count(DISTINCT lat), count(DISTINCT lon
 SELECT count(DISTINCT lat), count(DISTINCT lon), count(*) FROM ds WHERE lat > 99
 SELECT count(DISTINCT lat), count(DISTINCT lon), count(DISTINCT time) FROM ds WHERE lat > lon
 SELECT name FROM places WHERE lon IN (SELECT lon FROM ds)
+SELECT DISTINCT ON (year(time)) time, lat FROM ds ORDER BY year(time), month(time) DESC, lat
+WITH j AS (FROM ds JOIN places USING (lon)) SELECT name, month(time), avg(air) AS air FROM j GROUP BY ALL ORDER BY ALL
+WITH p AS (FROM places WHERE weight < 4), j AS (SELECT g.*, upper(name) AS site FROM ds g JOIN p ON g.lon = p.lon), c AS (SELECT site, time, air - 273 AS air FROM j WHERE lat > 5) SELECT site, max(air) AS air FROM c WHERE year(time) = 2001 GROUP BY site HAVING count(air) > 1 ORDER BY air, site LIMIT 2
 """
 MACROS = "CREATE OR REPLACE MACRO celsius(x) AS x - 273.15; CREATE OR REPLACE MACRO fahrenheit(air) AS celsius(air) * 1.8 + 32"
 

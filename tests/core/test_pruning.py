@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -30,6 +33,7 @@ CORNERS = pd.DataFrame({"lat": np.float32([50.1, 0.1]), "lon": [0.0, 70.0], "nam
         ("SELECT name, avg(air) FROM corners c JOIN ds ON c.lat = ds.lat AND c.lon = ds.lon GROUP BY name", 48),
         ("SELECT name, air FROM corners LEFT JOIN ds USING (lat, lon)", 48),
         ("SELECT air FROM ds JOIN corners USING (lat, lon) WHERE name = 'a'", 24),
+        ("WITH j AS (FROM ds JOIN corners USING (lat, lon)) SELECT max(air) FROM j WHERE name = 'a' AND month(time) = 1", 2),
         ("SELECT name, air FROM ds LEFT JOIN corners USING (lat, lon)", 96),
         ("SELECT air FROM ds WHERE (lat, lon) IN (SELECT lat, lon FROM corners)", 48),
         ("SELECT air FROM ds WHERE time = (SELECT max(time) FROM ds)", 4),
@@ -37,6 +41,8 @@ CORNERS = pd.DataFrame({"lat": np.float32([50.1, 0.1]), "lon": [0.0, 70.0], "nam
         ("SELECT DISTINCT lat FROM ds", 0),
         ("SELECT air FROM ds ORDER BY time DESC, air LIMIT 5", 4),
         ("SELECT air FROM ds ORDER BY abs(lat - 41) + abs(lon - 12), time LIMIT 5", 24),
+        ("SELECT air FROM (FROM ds JOIN corners USING (lat, lon))", 48),
+        ("WITH c AS (FROM ds ORDER BY time, lat, lon) SELECT lon, air FROM c", 96),
         ("DESCRIBE ds", 0),
     ],
 )  # fmt: skip
@@ -50,6 +56,8 @@ def test_reads_only_the_chunks_needed_once(con, weather, query, chunks):
     assert_same(result, native(ds=weather, corners=CORNERS), query)
     assert len(log) == len(set(log)) == chunks == result.stats.chunks_read
     assert {entry[0] for entry in log} <= {"air"}
+    if "(FROM ds" in query:
+        assert f"reads {chunks} of" in result.explain()
 
 
 def test_variables_chunked_differently_are_each_read_once(con, weather):
@@ -80,6 +88,14 @@ def test_a_view_prunes_and_folds(con, weather):
 )
 def test_explain_says_why_not(con, weather, query, reason):
     assert reason in con.sql(query, tables={"ds": weather}).explain()
+
+
+def test_a_small_aggregate_does_not_wait_for_numba():
+    code = (
+        "import sys, xarray, sciduck_nb; ds = xarray.Dataset({'v': ('x', [1.0, 2.0, 6.0])}); "
+        "assert ds.sql('SELECT avg(v) FROM ds').fetchall() == [(3.0,)]; assert 'numba' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_an_expression_that_fails_only_on_excluded_cells(con, weather):
