@@ -7,20 +7,22 @@ import functools
 import itertools
 import pickle
 import uuid
+import warnings
 import weakref
 from collections.abc import Iterator, Sequence
 from concurrent import futures
+from contextlib import contextmanager
 from typing import Any
 
 from dask.base import get_scheduler
-from distributed import Client, Future, KilledWorker
+from distributed import Client, Future, KilledWorker, Worker
 
 from sciduck_nb.errors import Error
 from sciduck_nb.scan.cluster_inputs import Inputs
-from sciduck_nb.scan.cluster_parcels import Bundles, Parcel, Unsendable
+from sciduck_nb.scan.cluster_parcels import Bundles, Parcel, Unseen, Unsendable
 from sciduck_nb.scan.cluster_worker import Context, Outcome, run_job
 from sciduck_nb.scan.executor import READ_AHEAD_BYTES, Job, Monitor, Threads
-from sciduck_nb.storage.threads import Lane, gather
+from sciduck_nb.storage.threads import Cancelled, Lane, gather
 from sciduck_nb.tables import Piece, Task, Work
 
 #: Remote reads that one worker thread overlaps.
@@ -33,6 +35,9 @@ JOBS_PER_CENSUS = 256
 
 
 def current_client() -> Client | None:
+    # A query inside one of the user's own tasks would wait for the thread that it occupies.
+    if any(not str(key).startswith("sciduck_") for worker in Worker._instances for key in worker.active_keys.copy()):
+        return None
     client = getattr(get_scheduler(), "__self__", None)
     return client if isinstance(client, Client) and client.status == "running" and not client.asynchronous else None
 
@@ -43,9 +48,27 @@ def parallel_on(client: Client, remote: bool) -> int:
 
 def _slots(client: Client) -> list[str]:
     """A worker's address for each of its threads, interleaved."""
-    (threads,) = gather(Client.nthreads, [client])
+    with _explained():
+        (threads,) = gather(Client.nthreads, [client])
     rounds = itertools.zip_longest(*([address] * count for address, count in threads.items()))
     return [address for addresses in rounds for address in addresses if address]
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except Cancelled:
+        raise
+    except KilledWorker:
+        raise Error("Several workers died on one task of this query. Give them more memory.") from None
+    except futures.CancelledError:
+        raise Error("The cluster dropped this query's tasks: it was restarted or closed.") from None
+    except Exception as error:
+        raise Error(
+            f"The cluster could not run this query: {type(error).__name__}: {error}\n"
+            "Check that it is up, and that its scheduler and workers have the client's packages, sciduck_nb among them."
+        ) from error
 
 
 class Cluster:
@@ -63,6 +86,7 @@ class Cluster:
         self._started: weakref.WeakSet[Future] = weakref.WeakSet()
         self._fetching = Lane(MOST_FETCHED)
         self._here = Threads(work, monitor)
+        self._unseen = False
 
     @property
     def most_started(self) -> int:
@@ -75,21 +99,22 @@ class Cluster:
         return cluster if cluster._pack(first) is not None else None
 
     def start(self, tasks: Sequence[Task]) -> Job:
-        parcels = [self._pack(task) for task in tasks]
-        if all(parcels):
-            return self._submit(list(filter(None, parcels)), self._inputs.of(tasks))
-        jobs = [
-            self._submit([parcel], self._inputs.of([task])) if parcel else self._here.start([task])
-            for task, parcel in zip(tasks, parcels, strict=True)
-        ]
-        return functools.cache(lambda: Lane(1).submit(_joined, [job() for job in jobs]))
+        parcels = [] if self._unseen else [self._pack(task) for task in tasks]
+        if parcels and all(parcels):
+            inputs = self._inputs.of(tasks)
+            with _explained():
+                future = self._submit(list(filter(None, parcels)), inputs)
+            bring = functools.partial(self._pieces, future, tasks)
+        else:
+            bring = functools.partial(self._run_here, tasks)
+        return functools.cache(lambda: self._fetching.submit(bring))
 
     def close(self) -> None:
         self._here.close()
-        if (unfinished := [f for f in list(self._started) if not f.done()]) and self._client.status == "running":
-            Lane(1).submit(self._client.cancel, unfinished)
-        self._context, self._inputs = None, Inputs(self._client)
-        self._sent.clear()
+        # This cancels them, and frees the workers' memory even while a traceback keeps this scan alive.
+        for future in list(self._started):
+            future.release()
+        self._inputs = Inputs(self._client)
 
     def _pack(self, task: Task | Parcel) -> Parcel | None:
         if isinstance(task, Parcel):  # The rest of a partition goes back unopened.
@@ -106,9 +131,10 @@ class Cluster:
 
     def _hold(self, make: Any, *arguments: Any) -> Future:
         """As a task, since scattered data is lost when its worker dies."""
-        return self._client.submit(make, *arguments, key=f"sciduck_open-{uuid.uuid4().hex}")
+        self._started.add(future := self._client.submit(make, *arguments, key=f"sciduck_open-{uuid.uuid4().hex}"))
+        return future
 
-    def _submit(self, parcels: list[Parcel], inputs: dict[Any, Future]) -> Job:
+    def _submit(self, parcels: list[Parcel], inputs: dict[Any, Future]) -> Future:
         number = next(self._numbers)
         if number % JOBS_PER_CENSUS == 0 or not self._slots:
             self._slots = _slots(self._client)
@@ -128,24 +154,23 @@ class Cluster:
             allow_other_workers=worker is not None,
         )
         self._started.add(future)
-        return functools.cache(lambda: self._fetching.submit(lambda: list(self._pieces(future))))
+        return future
 
-    def _pieces(self, future: Future) -> Iterator[Piece]:
-        try:
-            outcomes: list[Outcome] | Error = future.result()
-        except KilledWorker:
-            raise Error("Several workers died on one task of this query. Give them more memory.") from None
-        except futures.CancelledError:
-            raise Error("The cluster dropped this query's tasks, or its client was closed.") from None
+    def _pieces(self, future: Future, tasks: Sequence[Task]) -> list[Piece]:
+        with _explained():
+            outcomes: list[Outcome] | Error | Unseen = future.result()
         if isinstance(outcomes, Error):
             raise outcomes
+        if isinstance(outcomes, Unseen):
+            self._unseen = True
+            warnings.warn(f"A worker does not see {outcomes} as the client does, so the client reads it.", stacklevel=1)
+            return self._run_here(tasks)
         for outcome in outcomes:
             self._monitor.count(
                 chunks_read=outcome.chunks, bytes_read=outcome.bytes, cluster_tasks=1, cluster_bytes=outcome.size
             )
-            rest: Any = outcome.rest
-            yield Piece(outcome.batches(), outcome.chunks, outcome.bytes, rest)
+        return [outcome.piece() for outcome in outcomes]
 
-
-def _joined(parts: list[futures.Future[list[Piece]]]) -> list[Piece]:
-    return [piece for part in parts for piece in part.result()]
+    def _run_here(self, tasks: Sequence[Task | Parcel]) -> list[Piece]:
+        jobs = [self._here.start([self._bundles.unpack(task) if isinstance(task, Parcel) else task]) for task in tasks]
+        return [piece for job in jobs for piece in job().result()]

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import functools
 import io
+import os
 import pickle
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import cloudpickle
 import numpy as np
 import pyarrow as pa
+from xarray.backends import CachingFileManager
+from zarr.storage import LocalStore
 
+from sciduck_nb.storage import LocalLocation
 from sciduck_nb.tables import ChunkedArray, Field
 
 #: Tasks that hold more array data than this stay on the client.
@@ -24,13 +28,25 @@ class Unsendable(Exception):
     """An object is too large to send, or does not pickle."""
 
 
+class Unseen(Exception):
+    """The path it is given is missing on this machine, or is another file than the sender's."""
+
+
 class Parcel:
     """A pickle that dask neither looks into nor logs, since it may hold credentials."""
 
-    def __init__(self, data: bytes, needs: frozenset[int]) -> None:
+    def __init__(self, data: bytes, needs: frozenset[int], stamps: dict[str, Hashable]) -> None:
         self.data = data
         #: The numbers of the bundles it refers to.
         self.needs = needs
+        #: The local paths in it, as the sender sees them.
+        self.stamps = stamps
+
+    def check_paths(self) -> None:
+        """Otherwise an old copy would be read, and zarr-python would take an absent store for an unwritten one."""
+        for path, stamp in self.stamps.items():
+            if LocalLocation(path).stamp() != stamp:
+                raise Unseen(path)
 
     def __sizeof__(self) -> int:
         return len(self.data)
@@ -42,6 +58,7 @@ class _Pickler(cloudpickle.Pickler):
         self.file, self.address_of = file, address_of
         self.needs: set[int] = set()
         self.lasting: list[Any] = []
+        self.paths: set[str] = set()
         self.held = 0
 
     def persistent_id(self, value: Any) -> Address | None:
@@ -52,6 +69,7 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if _is_lasting(value):
             self.lasting.append(value)
+        self.paths.update(_paths_in(value))
         self.held += value.nbytes if isinstance(value, np.ndarray | pa.Array) else 0
         if self.held > MOST_BYTES:
             raise Unsendable
@@ -62,7 +80,18 @@ class _Pickler(cloudpickle.Pickler):
             self.dump(value)
         except (pickle.PicklingError, TypeError, ValueError, NotImplementedError) as error:
             raise Unsendable from error
-        return Parcel(self.file.getvalue(), frozenset(self.needs))
+        stamps = {path: LocalLocation(path).stamp() for path in self.paths}
+        return Parcel(self.file.getvalue(), frozenset(self.needs), stamps)
+
+
+def _paths_in(value: Any) -> list[str]:
+    if type(value) is LocalLocation:
+        return [value.local_path]
+    if type(value) is LocalStore:
+        return [os.fspath(value.root)]
+    if type(value) is CachingFileManager:
+        return [path for path in value._args[:1] if isinstance(path, str)]
+    return []
 
 
 def _is_lasting(value: Any) -> bool:
@@ -103,6 +132,7 @@ class Bundles:
     def receive(self, bundles: Mapping[int, Parcel]) -> None:
         for number, bundle in bundles.items():
             if number not in self.objects:
+                bundle.check_paths()
                 unpickler = pickle.Unpickler(io.BytesIO(bundle.data))
                 self._keep(number, unpickler.load() + unpickler.load())
 

@@ -6,14 +6,14 @@ import pickle
 import threading
 import weakref
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
-from distributed import get_worker
+from distributed import Reschedule, get_worker
 
 from sciduck_nb.errors import Error
 from sciduck_nb.scan.cluster_inputs import supplying
-from sciduck_nb.scan.cluster_parcels import Bundles, Parcel
+from sciduck_nb.scan.cluster_parcels import Bundles, Parcel, Unseen
 from sciduck_nb.storage.threads import Cancelled, gather, stopping_when
 from sciduck_nb.tables import Piece, Shared
 
@@ -50,8 +50,9 @@ class Outcome:
     def __sizeof__(self) -> int:
         return self.size
 
-    def batches(self) -> list[pa.RecordBatch]:
-        return [pa.ipc.open_stream(stream).read_next_batch() for stream in self.streams]
+    def piece(self) -> Piece:
+        batches = [pa.ipc.open_stream(stream).read_next_batch() for stream in self.streams]
+        return Piece(batches, self.chunks, self.bytes, cast(Any, self.rest))
 
 
 def _stream(batch: pa.RecordBatch) -> pa.Buffer:
@@ -63,21 +64,25 @@ def _stream(batch: pa.RecordBatch) -> pa.Buffer:
 
 def run_job(
     context: Context, tasks: list[Parcel], bundles: dict[int, Parcel], keys: bytes, *inputs: Any
-) -> list[Outcome] | Error:
+) -> list[Outcome] | Error | Unseen:
     """dask cannot stop a running task, so this one only waits for its work, and leaves it once cancelled."""
     worker = get_worker()
     state = worker.state.tasks[worker.get_current_task()]
-    with context.lock:
-        context.bundles.receive(bundles)
 
     def run(task: Parcel) -> Outcome:
         return Outcome.of(context.bundles.unpack(task)(context.shared), context.bundles)
 
     supplied = dict(zip(pickle.loads(keys), inputs, strict=True))
     try:
+        with context.lock:
+            context.bundles.receive(bundles)
+        for task in tasks:
+            task.check_paths()
         with stopping_when(lambda: state.state == "cancelled"), supplying(supplied):
             return gather(run, tasks)
     except Cancelled:
-        return Error("The cluster cancelled a task of this query.")
+        raise Reschedule from None  # After a worker's death, dask may cancel a task and then want it after all.
+    except Unseen as unseen:
+        return unseen
     except Error as error:
-        return error
+        return type(error)(f"{error}\nThis happened on the cluster's worker at {worker.address}.")
