@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from sciduck_nb import Error
+from tests.faults import outcomes
 from tests.remote.web import WebServer
 
 
@@ -50,6 +51,27 @@ def test_a_virtual_source_that_goes_after_binding(con):
     for result in results:
         with pytest.raises(Error, match="part1.h5"):
             result.fetchall()
+
+
+def test_an_unlimited_virtual_dataset_grows_with_its_sources(rows, one, tmp_path):
+    with h5py.File("a.h5", "w") as file:
+        space, properties = (
+            h5py.h5s.create_simple((0,), (h5py.h5s.UNLIMITED,)),
+            h5py.h5p.create(h5py.h5p.DATASET_CREATE),
+        )
+        space.select_hyperslab((0,), (h5py.h5s.UNLIMITED,), (2,), (2,))
+        properties.set_virtual(space, b"part%b.h5", b"x", h5py.h5s.create_simple((2,)))
+        h5py.h5d.create(file.id, b"x", h5py.h5t.STD_I64LE, space, dcpl=properties)
+        file["x"].attrs["units"] = "mm"
+    for number in range(3):
+        with h5py.File(f"part{number}.h5", "w") as file:
+            file["x"] = [2 * number, 2 * number + 1]
+    assert one("SELECT list(x) FROM h5_read('a.h5', 'x')") == one("SELECT list(x) FROM 'a.h5'") == list(range(6))
+    assert rows("SELECT shape, units FROM h5_ls('a.h5', h5_attr('units'))") == [([6], "mm")]
+    with WebServer(tmp_path) as server:
+        assert rows(f"SELECT path, units FROM h5_ls('{server.url}/a.h5', h5_attr('units'))") == [("/x", "mm")]
+        with pytest.raises(Error, match="x in .*a.h5 is an unlimited virtual dataset"):
+            rows(f"FROM h5_read('{server.url}/a.h5', 'x')")
 
 
 def test_over_http(rows, one, tmp_path):
@@ -145,6 +167,51 @@ def test_a_damaged_chunk_is_named(rows):
     for files in ("'a.h5'", "['a.h5', 'a.h5']"):
         with pytest.raises(Error, match="x in .*a.h5.*checksum"):
             rows(f"SELECT sum(x) FROM h5_read({files}, 'x')")
+
+
+def damage(source, target, marker, offset, replacement):
+    data = bytearray(Path(source).read_bytes())
+    start = data.index(marker) + offset
+    data[start : start + len(replacement)] = replacement
+    Path(target).write_bytes(data)
+    return os.path.abspath(target)
+
+
+def test_damage_that_hangs_or_crashes_the_library(tmp_path):
+    fixtures, empty_object = Path(__file__).parents[2] / "fixtures", (b"GCOL", 16, bytes(16))
+    write_virtual()
+    sources = damage("a.h5", "sources.h5", b"part1.h5", 0, b"q")
+    write_sample(3)
+    heap = damage("a.h5", "heap.h5", *empty_object)
+    with h5py.File("a.h5", "w") as file:
+        file.attrs["title"] = "text"
+    kind = damage("a.h5", "kind.h5", b"title", 9, b"\x05")
+    with WebServer(tmp_path) as server:
+        steps = {
+            f"FROM h5_read('{heap}', 'text')": "heap.h5",
+            f"FROM h5_read('{heap}', 'text', swmr := true)": "heap.h5",
+            f"FROM h5_read('{server.url}/heap.h5', 'text')": "heap.h5",
+            f"FROM '{damage(fixtures / 'netcdf/ocean.nc', 'a.nc', *empty_object)}'": "a.nc",
+            f"FROM '{damage(fixtures / 'anndata/blood.h5ad', 'a.h5ad', *empty_object)}'": "a.h5ad",
+            f"FROM h5_read('{sources}', 'x')": "sources.h5",
+            f"FROM h5_attributes('{kind}', '/')": "kind.h5",
+        }
+        *messages, intact = outcomes([*steps, f"FROM h5_read('{heap}', 'x')"])
+    assert intact is None
+    for name, message in zip(steps.values(), messages, strict=True):
+        assert name in message and "damaged" in message, message
+
+
+@pytest.mark.parametrize("length_bytes", [4, 8])
+def test_sound_heaps_pass(one, length_bytes):
+    """Short, long and rewritten strings, and one that looks like a heap."""
+    texts = ["x" * size for size in [*range(200), 5000, 70_000, 300_000, *[9] * 5000]] + ["GCOL\x01"]
+    properties = h5py.h5p.create(h5py.h5p.FILE_CREATE)
+    properties.set_sizes(8, length_bytes)
+    with h5py.File(h5py.h5f.create(b"a.h5", fcpl=properties)) as file:
+        file["text"] = texts[::-1]
+        file["text"][:] = texts
+    assert one("SELECT list(text) FROM h5_read('a.h5', 'text')") == texts
 
 
 def test_a_decompression_bomb_is_refused(rows):

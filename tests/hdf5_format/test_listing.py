@@ -176,3 +176,57 @@ def test_names_that_are_not_utf8_stay_apart_and_can_be_read(rows, one):
 def test_h5_ls_does_not_tidy_its_group(write, one):
     write(**{"g/x": [1]})
     assert [one(f"SELECT path FROM h5_ls('a.h5', '{group}')") for group in ("/", "g", "/g/")] == ["/g", "g/x", "/g//x"]
+
+
+@pytest.mark.parametrize(
+    "default",
+    [
+        "INTERVAL '14 months 3 days 5 microseconds'",
+        "'infinity'::DATE",
+        "'-infinity'::TIMESTAMP",
+        "'2020-01-01 00:00:00.123456789'::TIMESTAMP_NS",
+        "0.1::FLOAT",
+        "'nan'::DOUBLE",
+        r"'\x00{}\xFF'::BLOB",
+        r"['NULL', NULL, ' a,''b\', '', '{}']",
+        "{'a b': [INTERVAL 1 MONTH], 'c': MAP {'k=': 1.50}}",
+        "[1, 2]::INTEGER[2]",
+        "[1.5, 2]::DOUBLE[]::VARIANT",
+    ],
+)
+def test_a_default_is_kept_exactly(rows, one, write, default):
+    write(x=[1])
+    rows(f"SET VARIABLE marker = h5_alias('v', h5_attr('absent', {default}))")
+    expected = one(f"SELECT ({default})::VARCHAR")
+    assert one("SELECT v::VARCHAR FROM h5_ls('a.h5', getvariable('marker'))") == expected
+    assert one(f"SELECT h5_ls('a.h5', '/', h5_attr('v', {default}))['x'].v::VARCHAR") == expected
+
+
+def test_a_default_that_would_change_is_refused(rows, write):
+    write(x=[1])
+    with pytest.raises(Error, match="plain type"):
+        rows("FROM h5_ls('a.h5', h5_attr('v', (INTERVAL 1 MONTH)::VARIANT))")
+
+
+@pytest.mark.parametrize("options", [{}, {"libver": "latest"}, {"track_order": True, "userblock_size": 512}])
+def test_attributes_from_headers_are_those_of_h5py(rows, options):
+    """Values that repeat, differ in the last byte, spill into further blocks, and are too many for a header."""
+    expected = {}
+    with h5py.File("a.h5", "w", **options) as file:
+        for number in range(40):
+            member = file.create_dataset(f"d{number}", data=0) if number % 2 else file.create_group(f"g{number}")
+            choices = ["", "mm", "mK", "é" * 700, 7, 8, 0.5, ["a", f"b{number % 3}"], [1, number % 2]]
+            values = {f"a{n}": choices[(number + n) % len(choices)] for n in range(number % 12)}
+            member.attrs.update({**values, "gone": "x"})
+            del member.attrs["gone"]
+            expected[member.name] = values
+    found = rows("SELECT path, h5_attr, a1 FROM h5_ls('a.h5', h5_attr(), h5_attr('a1'))")
+    assert {path: (dict(every), a1) for path, every, a1 in found} == {p: (v, v.get("a1")) for p, v in expected.items()}
+
+
+def test_dimension_lists_are_paths(one):
+    with h5py.File("a.h5", "w") as file:
+        file["x"], file["t"] = np.zeros((2, 3)), [1, 2]
+        file["t"].make_scale()
+        file["x"].dims[0].attach_scale(file["t"])
+    assert one("SELECT dimension_list FROM h5_attributes('a.h5', 'x')") == [["/t"], []]

@@ -10,16 +10,21 @@ import copy
 import itertools
 import math
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-from h5py import h5d, h5s, h5t
+from h5py import h5d, h5s
 
 from sciduck_nb.errors import LimitError, ReadError
 from sciduck_nb.formats.hdf5 import filters, virtual
+from sciduck_nb.formats.hdf5.datatypes import as_h5py_reads
 from sciduck_nb.formats.hdf5.files import H5_ERRORS, Found, HandlePool, Handles, Hdf5File, encoded
 from sciduck_nb.formats.hdf5.raw import ChunkIndex, remote_index
+from sciduck_nb.formats.hdf5.references import address_of
+from sciduck_nb.formats.hdf5.structures import UNUSUAL
 from sciduck_nb.formats.strided import read_strided
 from sciduck_nb.tables import ChunkedArray, Region, Shared, regular_edges
 
@@ -51,19 +56,15 @@ def array_of(
     handles: Handles, found: Found, label: str | None = None, memory: Memory | None = None, depth: int = 0
 ) -> ChunkedArray:
     """Its `read` takes any box, also one that spans chunks. The axes of an array type follow the dataset's own."""
-    memory = memory or _as_h5py_reads(found.id.get_type().encode())
+    memory = memory or as_h5py_reads(found.id.get_type().encode())
     properties = found.id.get_create_plist()
     array = Hdf5Array(found, properties, label or found.label, memory, handles.is_at_rest(found.file))
+    if array.remote and array.chunks and (structures := handles.structures(found.file)) and not structures.base:
+        with suppress(*UNUSUAL):
+            array.layout = structures.layout(address_of(found.id))
     if properties.get_layout() != h5d.VIRTUAL:
         return array
     return virtual.array_of(handles, found, array, partial(array_of, memory=memory, depth=depth + 1), depth)
-
-
-@lru_cache(maxsize=256)
-def _as_h5py_reads(encoded_type: bytes) -> Memory:
-    """Arrays share these, since closing a file takes time for every identifier that h5py holds."""
-    dtype = h5t.decode(encoded_type).dtype
-    return dtype, h5t.py_create(dtype, logical=not dtype.hasobject)
 
 
 class Hdf5Array(ChunkedArray):
@@ -78,12 +79,16 @@ class Hdf5Array(ChunkedArray):
         self.shape, self.dtype = self.extent + self.stored.shape, self.stored.base.newbyteorder("=")
         self.filters = filters.filters_of(properties)
         self.at_rest = at_rest
+        #: Only objects lie in heaps.
+        self.native = not self.stored.hasobject or layout == h5d.VIRTUAL
         self.stamp = self.file.location.stamp() if self.at_rest and not (self.remote or self.file.swmr) else None
         verbatim = not self.stored.hasobject and self.memory_type.equal(dataset.get_type())
         self.direct = verbatim and self.at_rest and filters.can_decode(self.filters)
         self.chunks: tuple[int, ...] = properties.get_chunk() if layout == h5d.CHUNKED else ()
         self.address: int | None = None
         self.index: ChunkIndex | None = None
+        #: The layout message of a remote dataset, which leads to its chunk index.
+        self.layout = b""
         self.edges = None
         if self.chunks:
             if self._describe_chunks() <= FEW_CHUNKS and self.direct and self.indexed and not self.remote:
@@ -150,11 +155,14 @@ class Hdf5Array(ChunkedArray):
                 "Run it again, with swmr := true if the file is being written."
             )
 
+    def _open(self, shared: Shared) -> AbstractContextManager[Any]:
+        return HandlePool.of(shared).dataset(replace(self.file, native=self.native), self.path)
+
     def _read_by_library(self, box: Region, shared: Shared) -> np.ndarray:
         filters.load_plugins(self.filters)
         shape = _shape(box)
         values = np.zeros(shape, self.stored)
-        with HandlePool.of(shared).dataset(self.file, self.path) as dataset:
+        with self._open(shared) as dataset:
             selection = dataset.get_space()
             if shape:
                 selection.select_hyperslab(tuple(part.start for part in box), shape)
@@ -271,7 +279,7 @@ class Hdf5Array(ChunkedArray):
 
     def _look_up(self, corners: list[Corner], shared: Shared) -> list[tuple[Corner, int, Any]]:
         stored: list[Any] = []
-        with HandlePool.of(shared).dataset(self.file, self.path) as dataset:
+        with self._open(shared) as dataset:
             for corner in corners:
                 try:
                     stored.append((corner, *dataset.read_direct_chunk(corner)))
@@ -282,9 +290,9 @@ class Hdf5Array(ChunkedArray):
 
     def _index(self, shared: Shared) -> ChunkIndex:
         def build() -> ChunkIndex:
-            if self.remote and (index := remote_index(self.file, self.path, len(self.extent))) is not None:
+            if (index := remote_index(self.file, self.layout, len(self.extent))) is not None:
                 return index
-            with HandlePool.of(shared).dataset(self.file, self.path) as dataset:
+            with self._open(shared) as dataset:
                 return _chunk_index(dataset)
 
         if self.index is None:

@@ -3,100 +3,128 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
+import h5py
 import numpy as np
 import pyarrow as pa
-from h5py import h5a
+from h5py import h5a, h5t
 
 from sciduck_nb.errors import LimitError, ReadError, SourceError, SqlError, listed
 from sciduck_nb.formats import Call
 from sciduck_nb.formats.hdf5 import variants
-from sciduck_nb.formats.hdf5.datatypes import Unsupported, kind_of
-from sciduck_nb.formats.hdf5.files import H5_ERRORS, Handles, Hdf5File, shown
+from sciduck_nb.formats.hdf5.datatypes import Unsupported, as_h5py_reads, kind_of
+from sciduck_nb.formats.hdf5.files import H5_ERRORS, Found, Handles, Hdf5File, encoded, shown
 from sciduck_nb.formats.hdf5.fileset import FileSet, Named, PerFile, batch_of, fetched_ahead
 from sciduck_nb.formats.hdf5.references import References, paths_in
-from sciduck_nb.formats.hdf5.values import Kind, Reading, Text, shaped
+from sciduck_nb.formats.hdf5.values import Kind, Reading, shaped
 from sciduck_nb.tables import Piece, Shared, Table, Work
 
 MOST_ATTRIBUTE_BYTES = 1 << 30
+
+
+@dataclass
+class Owner:
+    """An object with attributes. It is opened only for what its header does not tell."""
+
+    file: Hdf5File
+    label: str
+    open: Callable[[], Found]
+    #: From `attribute_forms`.
+    forms: dict[bytes, Hashable] | None = None
+
+    @classmethod
+    def of(cls, found: Found) -> Owner:
+        return cls(found.file, found.label, lambda: found)
+
+    @cached_property
+    def id(self) -> Any:
+        return self.open().id
+
+    def has(self, name: bytes) -> bool:
+        return h5a.exists(self.id, name) if self.forms is None else name in self.forms
+
+    def names(self) -> list[bytes]:
+        names = list(self.forms or ())
+        try:
+            if self.forms is None:
+                h5a.iterate(self.id, names.append)
+        except H5_ERRORS as error:
+            raise ReadError(f"Cannot list the attributes of {self.label}: {error}") from error
+        return sorted(names)
 
 
 class AttributeReader:
     """Reads the attributes of objects in files that stay open as long as it is used."""
 
     def __init__(self, handles: Handles) -> None:
-        self._handles = handles
+        self.handles = handles
         self._variants: dict[Any, variants.Variant] = {}
         self._known: dict[Hdf5File, References] = {}
 
     def _references(self, file: Hdf5File) -> References:
         if file not in self._known:
-            root = self._handles.find(file, "/").id
+            root = self.handles.find(file, "/").id
             self._known[file] = References(root, paths_in(root))
         return self._known[file]
 
-    def read(self, file: Hdf5File, owner: Any, name: bytes, place: str) -> tuple[Kind, pa.Array | None]:
+    def read(self, owner: Owner, name: bytes, text: Any = "strict") -> tuple[Kind, pa.Array | None]:
         """The attribute's kind, and its value as one element. That is None for a null dataspace."""
-        label = f"attribute {shown(name)} of {place}"
-        return self._converted(file, *_stored(owner, name, label), label, "strict")
+        label = f"attribute {shown(name)} of {owner.label}"
+        try:
+            attribute = h5a.open(owner.id, name)
+            element = kind_of(attribute, label, as_lists=True)
+            values = _values(attribute, element.dtype, element.memory, label)
+            kind = shaped(element, attribute.shape or (), as_lists=True)
+            reading = Reading(label, partial(self._references, owner.file), text)
+            return kind, None if values is None else kind.to_arrow(values[None], reading)
+        except H5_ERRORS as error:
+            raise ReadError(f"Cannot read {label}: {error}") from error
 
-    def variant(self, file: Hdf5File, owner: Any, name: bytes, place: str, text: str) -> variants.Variant:
-        label = f"attribute {shown(name)} of {place}"
-        element, shape, values = _stored(owner, name, label)
-        # Most attributes repeat a few small values, such as units.
-        known = (
-            values is not None and values.nbytes <= 256 and (not values.dtype.hasobject or isinstance(element, Text))
-        )
-        key = known and (element, shape, text, tuple(values.flat) if values.dtype.hasobject else values.tobytes())
-        if not key or key not in self._variants:
-            self._variants[key] = variants.encode(self._converted(file, element, shape, values, label, text)[1])
-        return self._variants[key]
+    def variant(self, owner: Owner, name: bytes, text: str) -> variants.Variant:
+        """Most attributes repeat a few values, such as units, and each of those is read once."""
+        key = owner.forms and (owner.file, owner.forms[name], text)
+        if not key or (variant := self._variants.get(key)) is None:
+            variant = self._variants[key] = variants.encode(self.read(owner, name, text)[1])
+        return variant
 
-    def _converted(
-        self, file: Hdf5File, element: Kind, shape: tuple[int, ...], values: Any, label: str, text: Any
-    ) -> tuple[Kind, pa.Array | None]:
-        kind, reading = shaped(element, shape, as_lists=True), Reading(label, partial(self._references, file), text)
-        return kind, None if values is None else kind.to_arrow(values[None], reading)
-
-    def entries(self, file: Hdf5File, owner: Any, place: str) -> list[tuple[Any, ...]]:
+    def entries(self, owner: Owner) -> list[tuple[Any, ...]]:
         """Carriers of all an object's attributes, for `variants.map_sql`."""
         entries = []
-        for name in attribute_names(owner, place):
+        for name in owner.names():
             try:
-                value = self.variant(file, owner, name, place, "either")
+                value = self.variant(owner, name, "either")
             except Unsupported:
                 value = variants.encode(None)
             entries.append((*value, shown(name)))
         return entries
 
 
-def _stored(owner: Any, name: bytes, label: str) -> tuple[Kind, tuple[int, ...], Any]:
-    """An attribute's kind of element, shape and values, which are None for a null dataspace."""
-    try:
-        attribute = h5a.open(owner, name)
-        element, shape = kind_of(attribute, label, as_lists=True), attribute.shape
-        if shape is None:
-            return element, (), None
-        if math.prod(max(size, 1) for size in shape) * element.dtype.itemsize > MOST_ATTRIBUTE_BYTES:
-            raise LimitError(f"The {label} has shape {shape}, which is over 1 GiB.")
-        values = np.zeros(shape, element.dtype)
-        if values.size:
-            attribute.read(values, element.memory)
-    except H5_ERRORS as error:
-        raise ReadError(f"Cannot read {label}: {error}") from error
-    return element, shape, values
+def attribute_value(holder: Any, name: str | bytes, default: Any = None) -> Any:
+    """What h5py's `attrs.get` gives for a low-level object, but sooner, and without crashing on a damaged type."""
+    if not h5a.exists(holder, name := encoded(name) if isinstance(name, str) else name):
+        return default
+    attribute = h5a.open(holder, name)
+    dtype, memory = as_h5py_reads(attribute.get_type().encode())
+    if (values := _values(attribute, dtype, memory, f"attribute {shown(name)}")) is None:
+        return h5py.Empty(dtype)
+    if h5t.check_vlen_dtype(dtype.base) in (str, bytes):
+        values.flat = [item.decode("utf-8", "surrogateescape") for item in values.flat]
+    return values[()]
 
 
-def attribute_names(owner: Any, place: str) -> list[bytes]:
-    names: list[bytes] = []
-    try:
-        h5a.iterate(owner, names.append)
-    except H5_ERRORS as error:
-        raise ReadError(f"Cannot list the attributes of {place}: {error}") from error
-    return sorted(names)
+def _values(attribute: Any, dtype: np.dtype, memory: Any, label: str) -> np.ndarray | None:
+    if (shape := attribute.shape) is None:
+        return None
+    if math.prod(max(size, 1) for size in shape) * dtype.itemsize > MOST_ATTRIBUTE_BYTES:
+        raise LimitError(f"The {label} has shape {shape}, which is over 1 GiB.")
+    values = np.zeros(shape, dtype)
+    if values.size:
+        attribute.read(values, memory)
+    return values
 
 
 def h5_attributes(call: Call) -> Table:
@@ -113,11 +141,10 @@ Row = dict[str, tuple[Kind, pa.Array | None]]
 
 def _row(path: str, named: Named) -> Row:
     with Handles() as handles:
-        found, reader = handles.find(named.file, path), AttributeReader(handles)
-        names = attribute_names(found.id, found.label)
-        if not names:
-            raise SourceError(f"{found.label} has no attributes. In a SELECT list, h5_attributes gives {{}} for it.")
-        return {shown(name): reader.read(found.file, found.id, name, found.label) for name in names}
+        owner, reader = Owner.of(handles.follow(named.file, path)), AttributeReader(handles)
+        if not (names := owner.names()):
+            raise SourceError(f"{owner.label} has no attributes. In a SELECT list, h5_attributes gives {{}} for it.")
+        return {shown(name): reader.read(owner, name) for name in names}
 
 
 class Attributes(PerFile):

@@ -88,4 +88,7 @@ class Dataset:
                 dataset = stack.enter_context(HandlePool.of(shared).dataset(self.file, self.path))
                 return References(dataset, shared.cached((References, self.file), partial(paths_in, dataset)))
 
-            return kind.to_arrow(values, Reading(self.label, references, **how))
+            try:
+                return kind.to_arrow(values, Reading(self.label, references, **how))
+            except H5_ERRORS as error:
+                raise ReadError(f"Cannot read {self.label}: {error}") from error

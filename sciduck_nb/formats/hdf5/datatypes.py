@@ -35,6 +35,14 @@ def kind_of(holder: Any, label: str, as_lists: bool = False) -> Kind:
     return kind
 
 
+@functools.lru_cache(maxsize=256)
+def as_h5py_reads(encoded: bytes) -> tuple[np.dtype, Any]:
+    """A dtype and its HDF5 type. They are shared, since closing a file takes time for each id that h5py holds."""
+    _parse(encoded, False, False)  # Refuses what would crash the library.
+    dtype = _dtype_of(h5t.decode(encoded))
+    return dtype, h5t.py_create(dtype, logical=not dtype.hasobject)
+
+
 @functools.lru_cache(maxsize=1024)
 def dtype_text(message: bytes) -> str:
     """What listings call a type, given the first eight bytes of its description in the file format."""
@@ -81,8 +89,10 @@ class _Parser:
             item, shape = self.kind(type.get_super(), depth + 1), type.get_array_dims()
             return values.Shaped(item, shape, self.as_lists, h5t.array_create(item.memory, shape))
         if family == h5t.VLEN:
+            if description(type)[1] & 15:
+                raise TypeError("it is damaged, being of variable length but neither a sequence nor a string")
             inner = type.get_super()
-            return values.Sequence(*_objects(type.dtype), self.kind(inner, depth + 1), inner.dtype)
+            return values.Sequence(*_objects(_dtype_of(type)), self.kind(inner, depth + 1), _dtype_of(inner))
         if family in (h5t.BITFIELD, h5t.TIME):
             self.depends_on_writer = True
             order = ">" if description(type)[1] & 1 else "<"
@@ -94,12 +104,9 @@ class _Parser:
             if type.get_tag().startswith((b"NUMPY:<M8", b"NUMPY:>M8", b"NUMPY:<m8", b"NUMPY:>m8")) and size == 8:
                 return values.NumpyTime(type.dtype, type)
             return values.Opaque(np.dtype(f"V{size}"), type)
-        if type.equal(h5t.STD_REF_OBJ):
-            return values.ObjectReference(*_objects(h5py.ref_dtype))
-        if type.equal(h5t.STD_REF_DSETREG):
-            return values.RegionReference(*_objects(h5py.regionref_dtype))
         if family == h5t.REFERENCE:
-            raise TypeError("h5py cannot read the references that HDF5 1.12 introduced")
+            kind = values.RegionReference if description(type)[1] else values.ObjectReference
+            return kind(*_objects(_dtype_of(type)))
         return _complex(type)
 
     def _compound(self, type: Any, depth: int) -> Kind:
@@ -117,6 +124,17 @@ class _Parser:
         layout = {"names": list(map(shown, names)), "formats": [kind.dtype for kind in kinds]}
         dtype = np.dtype({**layout, "offsets": offsets, "itemsize": size})  # type: ignore[call-overload]
         return values.Compound(dtype, memory, dict(zip(map(shown, names), kinds, strict=True)))
+
+
+def _dtype_of(type: Any) -> np.dtype:
+    """h5py does not recognise a reference inside a sequence, once the type has been encoded and decoded."""
+    if type.get_class() == h5t.VLEN:
+        return h5py.vlen_dtype(_dtype_of(type.get_super()))
+    if type.get_class() != h5t.REFERENCE:
+        return type.dtype
+    if (number := description(type)[1]) > 1:
+        raise TypeError("h5py cannot read the references that HDF5 1.12 introduced")
+    return h5py.regionref_dtype if number else h5py.ref_dtype
 
 
 def _objects(dtype: np.dtype) -> tuple[np.dtype, Any]:

@@ -9,14 +9,16 @@ import re
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass, field
-from typing import Any
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, BinaryIO
 
 import h5py
-from h5py import h5d, h5f, h5g, h5l, h5o, h5p
+from h5py import h5d, h5f, h5fd, h5g, h5l, h5o, h5p, h5s
 
 from sciduck_nb.errors import Error, SourceError, suggest
+from sciduck_nb.formats.hdf5.heaps import Damaged, HeapChecker
+from sciduck_nb.formats.hdf5.structures import Structures
 from sciduck_nb.storage.location import LocalLocation, Location
 from sciduck_nb.tables import Shared
 
@@ -51,6 +53,9 @@ class Hdf5File:
 
     location: Location
     swmr: bool = False
+    #: Open a local file with the library's own driver. That is quicker and finds the sources of virtual datasets,
+    #: but it checks no heap.
+    native: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "swmr", self.swmr and not self.remote)
@@ -60,23 +65,32 @@ class Hdf5File:
 
     @property
     def remote(self) -> bool:
-        return self.location.local_path is None
+        return self.location.remote
 
     @contextmanager
     def open(self, wanted: str = "") -> Iterator[h5py.File]:
         """The open file. Reach objects that may be behind an external link with `Handles.find`."""
         with ExitStack() as stack:
             try:
-                if self.location.local_path is None:
-                    handle = h5py.File(stack.enter_context(self.location.open()), "r")
-                else:
-                    handle = _open_local(self.location.local_path, self.swmr)
+                opened = self._open_natively() or _open_checked(stack.enter_context(self.location.open()))
             except Error:
                 raise
             except H5_ERRORS as error:
                 purpose = f" to read {wanted}" if wanted else ""
                 raise SourceError(f"Cannot open {self}{purpose}: {_reason(error)}") from error
-            yield stack.enter_context(handle)
+            yield stack.enter_context(h5py.File(opened))
+
+    def _open_natively(self) -> h5f.FileID | None:
+        """Only the library's own driver notices a writer, and can follow one. Without a writer, this gives None."""
+        if (path := self.location.local_path) is None:
+            return None
+        try:
+            opened = _open_local(path, h5f.ACC_RDONLY)
+        except OSError:
+            if not self.swmr:
+                raise
+            return _open_local(path, h5f.ACC_SWMR_READ)
+        return opened if self.native or opened.get_intent() != h5f.ACC_RDONLY else None
 
     def beside(self, name: str, prefix_variable: str) -> Hdf5File | None:
         """The file that this one refers to by name, looked for where the HDF5 library looks."""
@@ -114,24 +128,22 @@ def _file_access(attempt: int) -> Any:
     return properties
 
 
-@functools.cache
-def _one_link() -> Any:
-    properties = h5p.create(h5p.LINK_ACCESS)
-    properties.set_nlinks(1)
-    return properties
-
-
-def _open_local(path: str, swmr: bool, attempt: int = 0) -> h5py.File:
+def _open_local(path: str, mode: int, attempt: int = 0) -> h5f.FileID:
     """HDF5 shares a file that this process has open already, and then insists on the modes it was opened with."""
     try:
-        mode = h5f.ACC_RDONLY | (h5f.ACC_SWMR_READ if swmr else 0)
-        return h5py.File(h5f.open(os.fsencode(path), mode, _file_access(attempt)))
+        return h5f.open(os.fsencode(path), mode, _file_access(attempt))
     except OSError as error:
         if "locking" in str(error) and "match" in str(error) and attempt + 1 < len(_LOCKING):
-            return _open_local(path, swmr, attempt + 1)
-        if swmr and "already open" in str(error):
-            return _open_local(path, False, attempt)
+            return _open_local(path, mode, attempt + 1)
         raise
+
+
+def _open_checked(stream: BinaryIO) -> h5f.FileID:
+    checker, properties = HeapChecker(stream), h5p.create(h5p.FILE_ACCESS)
+    properties.set_fileobj_driver(h5fd.fileobj_driver, checker)
+    opened = h5f.open(b"sciduck_nb", h5f.ACC_RDONLY, properties)
+    checker.length_bytes = opened.get_create_plist().get_sizes()[1]
+    return opened
 
 
 def _reason(error: Exception) -> str:
@@ -166,6 +178,7 @@ class Handles:
     def __init__(self) -> None:
         self._stack = ExitStack()
         self._open: dict[Hdf5File, h5py.File] = {}
+        self._structures: dict[Hdf5File, Structures | None] = {}
 
     def __enter__(self) -> Handles:
         return self
@@ -175,6 +188,7 @@ class Handles:
 
     def close(self) -> None:
         self._open.clear()
+        self._structures.clear()
         self._stack.close()
 
     def open(self, file: Hdf5File, wanted: str = "") -> h5py.File:
@@ -186,35 +200,57 @@ class Handles:
         """Whether the file's bytes show all there is. What a writer here has not flushed, only the library sees."""
         return not isinstance(file, Borrowed) and not self.open(file).id.get_intent() & h5f.ACC_RDWR
 
+    def structures(self, file: Hdf5File) -> Structures | None:
+        """A way to read the file without the library, unless it is being written or is unusual."""
+        if file not in self._structures:
+            opened, self._structures[file] = self.open(file).id, None
+            properties = opened.get_create_plist()
+            if properties.get_sizes() == (8, 8) and self.is_at_rest(file) and opened.get_intent() == h5f.ACC_RDONLY:
+                stream = self._stack.enter_context(file.location.open())
+                self._structures[file] = Structures(stream, properties.get_userblock())
+        return self._structures[file]
+
+    def member(self, file: Hdf5File, group: Any, name: bytes, address: int) -> Any:
+        """Opens the target of a hard link."""
+        if not file.native and (structures := self.structures(file)) and structures.has_damaged_sources(address):
+            raise Damaged("the file is damaged, in the sources of a virtual dataset. Copy it again")
+        return h5o.open(group, name)
+
     def find(self, file: Hdf5File, path: str | bytes) -> Found:
-        """Follows links itself: through a Python file object, HDF5 seeks an external target in the wrong file."""
+        found = self.follow(file, path)
+        if found.file.native or not _is_growing_virtual(found):
+            return found
+        # Its shape depends on its sources, for which the library would open the same file object again and again.
+        if found.file.remote:
+            raise SourceError(f"{found.label} is an unlimited virtual dataset. Download its files to read it.")
+        return replace(found, id=self.follow(replace(found.file, native=True), found.path).id)
+
+    def follow(self, file: Hdf5File, path: str | bytes) -> Found:
+        """Like `find`, but the object's shape must not be asked for.
+
+        Links are followed here because, through a Python file object, HDF5 seeks an external target in the wrong file.
+        """
         path = encoded(path) if isinstance(path, str) else path
         name = shown(path) or "/"
         label = f"{name} in {file}"
         top, steps, followed = self.open(file, name).id, _steps(path), 0
         if b"\0" in path:
             raise SourceError(f"Cannot open {name!r} in {file}: a path cannot hold a NUL character.")
-        if not file.remote and not isinstance(file, Borrowed):
-            # The library's own search is quicker, and is right whenever it stays in this file.
-            with suppress(*H5_ERRORS):
-                whole = b"/" + b"/".join(reversed(steps))
-                if (current := h5o.open(top, whole, _one_link())).fileno == top.fileno:
-                    return Found(file, whole, current, label)
         try:
-            current, trail = h5g.open(top, b"/"), list[bytes]()
+            current, trail = top, list[bytes]()
             while steps:
                 given = steps.pop()
                 if not isinstance(current, h5g.GroupID) or not (step := stored_name(given, current.links.exists)):
                     raise SourceError(f"Cannot open {label}: {_absence(file, current, trail, given, followed)}")
-                kind = current.links.get_info(step).type
-                if kind == h5l.TYPE_HARD:
-                    current = h5o.open(current, step)
+                link = current.links.get_info(step)
+                if link.type == h5l.TYPE_HARD:
+                    current = self.member(file, current, step, link.u)
                     trail.append(step)
                     continue
                 if (followed := followed + 1) > MOST_LINKS:
                     raise SourceError(f"Cannot open {label}: its links form a loop, or a chain of over {MOST_LINKS}.")
                 target = current.links.get_val(step)
-                if kind == h5l.TYPE_EXTERNAL:
+                if link.type == h5l.TYPE_EXTERNAL:
                     other = file.beside(os.fsdecode(target[0]), "HDF5_EXT_PREFIX")
                     if other is None:
                         raise SourceError(
@@ -223,8 +259,10 @@ class Handles:
                         )
                     file, target = other, b"/" + target[1]
                 if target.startswith(b"/"):
-                    current, trail = h5g.open(self.open(file, label).id, b"/"), []
+                    current, trail = self.open(file, label).id, []
                 steps += _steps(target)
+            if not trail:
+                current = h5g.open(current, b"/")
         except H5_ERRORS as error:
             raise SourceError(f"Cannot open {label}: {error}") from error
         return Found(file, b"/" + b"/".join(trail), current, label)
@@ -234,6 +272,22 @@ class Handles:
         if not isinstance(found.id, h5d.DatasetID):
             raise SourceError(f"{found.label} is not a dataset. List the file's datasets with h5_tree.")
         return found
+
+
+def _is_growing_virtual(found: Found) -> bool:
+    if not isinstance(found.id, h5d.DatasetID):
+        return False
+    try:
+        properties = found.id.get_create_plist()
+        count = properties.get_virtual_count() if properties.get_layout() == h5d.VIRTUAL else 0
+        return any(_is_endless(properties.get_virtual_vspace(number)) for number in range(count))
+    except H5_ERRORS as error:
+        raise SourceError(f"Cannot open {found.label}: {error}") from error
+
+
+def _is_endless(space: Any) -> bool:
+    regular = space.get_select_type() == h5s.SEL_HYPERSLABS and space.is_regular_hyperslab()
+    return regular and any(h5s.UNLIMITED in part for part in space.get_regular_hyperslab())
 
 
 def _steps(path: bytes) -> list[bytes]:

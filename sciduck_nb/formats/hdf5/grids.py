@@ -9,16 +9,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import h5py
 import numpy as np
 import pyarrow as pa
-from h5py import h5a, h5d, h5ds, h5g, h5i, h5r
+from h5py import h5d, h5ds, h5g, h5i, h5r
 
 from sciduck_nb.errors import SourceError, SqlError, listed
 from sciduck_nb.formats import Call
+from sciduck_nb.formats.hdf5.attributes import attribute_value
 from sciduck_nb.formats.hdf5.datasets import Dataset
 from sciduck_nb.formats.hdf5.files import H5_ERRORS, MOST_LINKS, Borrowed, Found, Handles, Hdf5File, shown
 from sciduck_nb.formats.hdf5.fileset import expand, swmr_of
+from sciduck_nb.formats.hdf5.heaps import Damaged
 from sciduck_nb.formats.hdf5.references import address_of
 from sciduck_nb.formats.hdf5.settings import setting
 from sciduck_nb.formats.hdf5.values import Compound, Kind, Number
@@ -190,17 +191,18 @@ def _axis(handles: Handles, members: list[Found], axis: int) -> tuple[str, Found
     labels, scales = set(), {}
     for found in members:
         try:
-            dataset = h5py.Dataset(found.id)
-            if h5a.exists(found.id, b"DIMENSION_LABELS"):
-                text = dataset.attrs["DIMENSION_LABELS"][axis]
-                labels.add(shown(text) if isinstance(text, bytes) else text)
-            references = dataset.attrs["DIMENSION_LIST"][axis] if h5a.exists(found.id, b"DIMENSION_LIST") else ()
-            for reference in references[:1]:
+            if (texts := attribute_value(found.id, "DIMENSION_LABELS")) is not None:
+                labels.add(shown(texts[axis]) if isinstance(texts[axis], bytes) else texts[axis])
+            lists = attribute_value(found.id, "DIMENSION_LIST")
+            for reference in () if lists is None else lists[axis][:1]:
                 scale = h5r.dereference(reference, found.id)
-                if scale.shape == found.id.shape[axis : axis + 1]:
-                    scales[scale] = found.file, h5i.get_name(scale)
+                fits = isinstance(scale, h5d.DatasetID) and scale.shape == found.id.shape[axis : axis + 1]
+                if fits and (path := h5i.get_name(scale)):
+                    scales[scale] = found.file, path
+        except Damaged as error:
+            raise SourceError(f"Cannot read the dimension scales of {found.label}: {error}") from error
         except (*H5_ERRORS, IndexError):
-            continue  # Damaged labels leave the axis with plain positions.
+            continue  # Copying a dataset to another file leaves references that lead nowhere.
     labels -= {"", None}
     scale = handles.dataset(*next(iter(scales.values()))) if len(scales) == 1 else None
     name = shown(scale.path).rpartition("/")[2] if scale else labels.pop() if len(labels) == 1 else f"dim_{axis}"

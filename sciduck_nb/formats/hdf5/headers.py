@@ -1,22 +1,32 @@
-"""Tells what an object is from the start of its header, ten times faster than opening it.
+"""Tells what an object is, and what attributes it has, from its header. That is ten times faster than opening it.
 
-The layouts are those of "Data Object Headers" in the HDF5 file format specification. Whatever is unusual gives None,
-and is left to the library.
+Whatever is unusual gives None, and is left to the library.
 """
 
 from __future__ import annotations
 
 import functools
 import struct
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
 
 from sciduck_nb.formats.hdf5.datatypes import dtype_text
+from sciduck_nb.formats.hdf5.structures import (
+    ATTRIBUTE,
+    ATTRIBUTE_INFO,
+    DATASPACE,
+    DATATYPE,
+    LAYOUT,
+    LINK_INFO,
+    SHARED,
+    SYMBOL_TABLE,
+    UNUSUAL,
+    VIRTUAL,
+    Structures,
+)
 
-#: How much of a header to fetch.
-PEEK_BYTES = 512
-DATASPACE, _LINK_INFO, DATATYPE, SYMBOL_TABLE = 0x01, 0x02, 0x03, 0x11
-SHARED = 2
-MESSAGE_V1, _MESSAGE_V2 = struct.Struct("<HHB"), struct.Struct("<BHB")
+#: An undefined address, or an unlimited size.
+_ALL_ONES = b"\xff" * 8
 
 
 class Summary(NamedTuple):
@@ -30,53 +40,54 @@ class Summary(NamedTuple):
 GROUP = Summary("group")
 
 
-def summarise(header: bytes) -> Summary | None:
+def summarise(messages: Iterator[tuple[int, bytes]], sees_sources: bool) -> Summary | None:
+    """The shape of an unlimited virtual dataset depends on its sources, for a library that can see them."""
+    space = type = b""
     try:
-        if header[0] == 1:
-            return _from_messages(header, 16, 16 + int.from_bytes(header[8:12], "little"), MESSAGE_V1, 8)
-        if header[:5] != b"OHDR\x02":
-            return None
-        flags = header[5]
-        place = 6 + 16 * (flags >> 5 & 1) + 4 * (flags >> 4 & 1)
-        start = place + (1 << (flags & 3))
-        stop = start + int.from_bytes(header[place:start], "little")
-        if stop + 4 > len(header) or _checksum()(header[:stop]) != int.from_bytes(header[stop : stop + 4], "little"):
-            return None
-        return _from_messages(header, start, stop, _MESSAGE_V2, 6 if flags & 4 else 4)
-    except (IndexError, ValueError, struct.error):
-        return None
-
-
-@functools.cache
-def _checksum() -> Any:
-    from numcodecs.jenkins import jenkins_lookup3
-
-    return jenkins_lookup3
-
-
-def _from_messages(header: bytes, place: int, stop: int, layout: struct.Struct, prefix: int) -> Summary | None:
-    space = type = None
-    while place + prefix <= stop:
-        number, size, flags = layout.unpack_from(header, place)
-        place += prefix
-        if number in (SYMBOL_TABLE, _LINK_INFO):
-            return GROUP
-        if number in (DATASPACE, DATATYPE):
-            if flags & SHARED or place + (size if number == DATASPACE else 8) > len(header):
-                return None
+        for number, body in messages:
             if number == DATASPACE:
-                space = header[place : place + size]
-            else:
-                type = header[place : place + 8]
+                space = body
+            elif number == DATATYPE:
+                type = body[:8]
+            elif number in (SYMBOL_TABLE, LINK_INFO):
+                return GROUP
             if space and type:
+                if sees_sources and _ALL_ONES in space and dict(messages)[LAYOUT].startswith(VIRTUAL):
+                    return None
                 return _dataset(space, type)
-        place += size
+    except UNUSUAL:
+        pass
     return None
 
 
 @functools.lru_cache(maxsize=1024)
 def _dataset(space: bytes, type: bytes) -> Summary:
     return Summary("dataset", dtype_text(type), shape_in(space))
+
+
+def attribute_forms(structures: Structures, address: int) -> dict[bytes, Hashable] | None:
+    """By name, something that is equal for two attributes of one file only if their values are."""
+    forms: dict[bytes, Hashable] = {}
+    try:
+        for number, body in structures.messages(address):
+            # Many attributes are kept outside the header.
+            if number == SHARED or (
+                number == ATTRIBUTE_INFO and not body.startswith(_ALL_ONES, 4 if body[1] & 1 else 2)
+            ):
+                return None
+            if number == ATTRIBUTE:
+                version, flags, *sizes = struct.unpack_from("<BBHHH", body)
+                name_size, type_size, space_size = [size + 7 & ~7 for size in sizes] if version == 1 else sizes
+                start = {1: 8, 2: 8, 3: 9}[version]
+                name, type, space = body[start : start + sizes[0] - 1], start + name_size, start + name_size + type_size
+                forms[name], value = body, space + space_size
+                # One string of variable length, which is a length and a place in a heap.
+                if not flags and body[type] & 15 == 9 and not body[space + 1] and len(body) >= value + 16:
+                    length, heap, index = struct.unpack_from("<IQI", body, value)
+                    forms[name] = body[: value + 4], length and structures.heap_object(heap, index)
+    except UNUSUAL:
+        return None
+    return forms
 
 
 def shape_in(space: bytes) -> tuple[int, ...] | None:

@@ -7,15 +7,14 @@ from functools import partial
 from typing import Any
 
 import pyarrow as pa
-from h5py import h5a
 
-from sciduck_nb import engine
 from sciduck_nb.errors import ReadError, SqlError
 from sciduck_nb.formats import Call
 from sciduck_nb.formats.hdf5 import variants
-from sciduck_nb.formats.hdf5.attributes import AttributeReader
+from sciduck_nb.formats.hdf5.attributes import AttributeReader, Owner
 from sciduck_nb.formats.hdf5.files import H5_ERRORS, Handles, Hdf5File, encoded, stored_name
 from sciduck_nb.formats.hdf5.fileset import FileSet, Named, PerFile, batch_of, fetched_ahead
+from sciduck_nb.formats.hdf5.headers import attribute_forms
 from sciduck_nb.formats.hdf5.markers import WantedAttribute, attribute_column
 from sciduck_nb.formats.hdf5.walk import Entry, Walker
 from sciduck_nb.quoting import quote_text
@@ -44,7 +43,8 @@ def h5_ls(call: Call) -> Table:
 
 
 def _wanted(call: Call, first: int) -> list[WantedAttribute]:
-    return [attribute_column(call.name, call.args[n], call.types[n]) for n in range(first, len(call.args))]
+    numbers = range(first, len(call.args))
+    return [attribute_column(call.name, call.args[n], call.types[n], partial(call.compute, n)) for n in numbers]
 
 
 def request_for(wanted: WantedAttribute) -> Request:
@@ -62,7 +62,7 @@ def value_sql(wanted: WantedAttribute, carriers: str) -> str:
     advice = quote_text(f" to {wanted.type}. Give h5_attr a default of another type, or none for a VARIANT.")
     # DuckDB has no CASE or coalesce for an ARRAY, but it has both for a list of one.
     cast = f"coalesce(TRY([CAST({value} AS {wanted.type})]), error('Cannot cast attribute ' || c.place || {advice}))"
-    default = f"[CAST({engine.literal(wanted.default)} AS {wanted.type})]"
+    default = f"[CAST({wanted.default or 'NULL'} AS {wanted.type})]"
     choice = f"CASE WHEN c IS NULL THEN {default} WHEN c.bytes IS NOT NULL THEN {cast} END"
     return variants.with_carrier(f"({carriers})[1]", choice) + "[1]"
 
@@ -85,12 +85,14 @@ def attribute_cells(reader: AttributeReader, entry: Entry, place: str, requests:
         return [None] * len(requests)
     cells: list[Any] = []
     try:
-        owner = entry.open()
+        structures = reader.handles.structures(entry.file)
+        forms = attribute_forms(structures, entry.address) if structures else None
+        owner = Owner(entry.file, place, partial(entry.found, reader.handles, place), forms)
         for name, text in requests:
             if name is None:
-                cells.append(reader.entries(entry.file, owner, place))
-            elif stored := stored_name(encoded(name), partial(h5a.exists, owner)):
-                cells.append([(*reader.variant(entry.file, owner, stored, place, text), f"{name} of {place}")])
+                cells.append(reader.entries(owner))
+            elif stored := stored_name(encoded(name), owner.has):
+                cells.append([(*reader.variant(owner, stored, text), f"{name} of {place}")])
             else:
                 cells.append([])
     except H5_ERRORS as error:
@@ -124,10 +126,11 @@ def _list_file(
     cells = []
     with Handles() as handles:
         entries, reader = entries_of(handles, named.file, group), AttributeReader(handles)
+        wanted, file = list(requests.values()), str(named.file)
         for path, entry in entries if requests else ():
             if shared.stopped:
                 return Piece()
-            cells.append(attribute_cells(reader, entry, f"{path} in {named.file}", list(requests.values())))
+            cells.append(attribute_cells(reader, entry, f"{path} in {file}", wanted))
     columns = {
         name: pa.array([path if name == "path" else getattr(e.summary, name) for path, e in entries], FIXED[name])
         for name in fixed

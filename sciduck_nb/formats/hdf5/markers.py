@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import duckdb
 
+from sciduck_nb import engine
 from sciduck_nb.errors import SqlError
 from sciduck_nb.tables import fold_case
 
@@ -40,7 +42,8 @@ class WantedAttribute:
     name: str
     attribute: str | None = None
     type: str = "VARIANT"
-    default: Any = None
+    #: SQL for a value that casts to `type`, or None for NULL.
+    default: str | None = None
 
 
 def read_column(value: Any) -> Wanted:
@@ -62,11 +65,15 @@ def read_column(value: Any) -> Wanted:
     )
 
 
-def attribute_column(function: str, value: Any, type_text: str) -> WantedAttribute:
+def attribute_column(
+    function: str, value: Any, type_text: str, compute: Callable[[str], Any], place: str = "sciduck_value"
+) -> WantedAttribute:
+    """`compute` evaluates SQL in which `place` is the marker."""
     marker = value if isinstance(value, dict) else {}
     members = dict(duckdb.sqltype(type_text).children) if type_text.startswith("STRUCT") else {}
     if marker.get("tag") == "__alias__":
-        inner = attribute_column(function, marker.get("definition"), str(members.get("definition")))
+        definition = marker.get("definition"), str(members.get("definition"))
+        inner = attribute_column(function, *definition, compute, f"({place})['definition']")
         return replace(inner, name=_alias(marker))
     if marker.get("tag") == "__attr_all__":
         return WantedAttribute("h5_attr")
@@ -77,7 +84,14 @@ def attribute_column(function: str, value: Any, type_text: str) -> WantedAttribu
         raise SqlError(f"The name in h5_attr must be a VARCHAR that is neither NULL nor empty, not {_shown(name)}.")
     if '"NULL"' in type:
         raise SqlError(f"The default in h5_attr({name!r}, ...) needs a type. Cast it, as in NULL::VARCHAR.")
-    return WantedAttribute(name, name, type, marker["default_value"])
+    if marker["default_value"] is None:
+        return WantedAttribute(name, name, type)
+    # A Python value would lose months, infinities and nanoseconds. Text keeps all but the type inside a VARIANT.
+    text = compute(f"({place})['default_value']::VARCHAR")
+    default = engine.literal(marker["default_value"] if "VARIANT" in type else text)
+    if compute(f"CAST({default} AS {type})::VARCHAR") != text:
+        raise SqlError(f"The default in h5_attr({name!r}, ...) cannot be kept as a {type}. Give it a plain type.")
+    return WantedAttribute(name, name, type, default)
 
 
 def check_distinct(function: str, names: list[str]) -> None:

@@ -1,6 +1,6 @@
 """Finds where a dataset's bytes are without h5py, where its lock or its one request at a time would cost too much.
 
-It knows only the format that HDF5 writes by default: a version 0 superblock, symbol tables and version 1 headers.
+It knows only the format that HDF5 writes by default: a version 0 superblock, symbol tables and version 1 B-trees.
 Anything else gives None, and is left to the library.
 """
 
@@ -14,11 +14,21 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 from sciduck_nb.formats.hdf5.files import Hdf5File, encoded
-from sciduck_nb.formats.hdf5.headers import DATASPACE, DATATYPE, MESSAGE_V1, SHARED, SYMBOL_TABLE, shape_in
+from sciduck_nb.formats.hdf5.headers import shape_in
+from sciduck_nb.formats.hdf5.structures import (
+    CHUNKED,
+    CONTIGUOUS,
+    DATASPACE,
+    DATATYPE,
+    FILTERS,
+    LAYOUT,
+    SHARED,
+    SYMBOL_TABLE,
+    UNUSUAL,
+    Structures,
+)
 
-_LAYOUT, _FILTERS, _CONTINUATION = 0x08, 0x0B, 0x10
-_CONTIGUOUS, _CHUNKED = b"\x03\x01", b"\x03\x02"
-_LARGEST_BLOCK = 1 << 18
+_LARGEST_NAMES = 1 << 18
 _DEEPEST = 8
 _NODE_CHILDREN = 64
 
@@ -26,7 +36,7 @@ _NODE_CHILDREN = 64
 ChunkIndex = dict[tuple[int, ...], tuple[int, int, int]]
 
 
-class _Unusual(Exception):
+class _Unusual(ValueError):
     """The library has to look at this file."""
 
 
@@ -44,22 +54,19 @@ def stored_in(file: Hdf5File, paths: list[str]) -> list[Stored] | None:
         with file.location.open() as stream:
             reader = _Reader(stream)
             return [reader.dataset(encoded(path)) for path in paths]
-    except (_Unusual, OSError, LookupError, ValueError, struct.error):
+    except (OSError, *UNUSUAL):
         return None
 
 
-def remote_index(file: Hdf5File, path: bytes, rank: int) -> ChunkIndex | None:
+def remote_index(file: Hdf5File, layout: bytes, rank: int) -> ChunkIndex | None:
     """The library asks for a chunk B-tree's nodes one by one. This asks for a level at a time."""
     entry, index = struct.Struct(f"<II{rank}Q8xQ"), ChunkIndex()
     try:
-        with file.location.open() as stream:
-            reader = _Reader(stream)
-            layout = reader.messages(reader.find(path))[_LAYOUT]
-        if not layout.startswith(_CHUNKED) or layout[2] != rank + 1:
+        if not layout.startswith(CHUNKED) or layout[2] != rank + 1:
             return None
         addresses = list(struct.unpack_from("<Q", layout, 3))
         for _ in range(_DEEPEST):
-            if len(set(addresses)) < len(addresses) or max(addresses) >= reader.size:
+            if len(set(addresses)) < len(addresses) or max(addresses) >= file.location.size():
                 return None
             nodes = file.location.read_ranges([(a, a + 24 + _NODE_CHILDREN * entry.size) for a in addresses])
             addresses = []
@@ -74,40 +81,18 @@ def remote_index(file: Hdf5File, path: bytes, rank: int) -> ChunkIndex | None:
                         index[tuple(corner)] = start, size, skipped
             if not addresses:
                 return index
-    except (_Unusual, LookupError, ValueError, struct.error):
+    except UNUSUAL:
         pass
     return None
 
 
-class _Reader:
+class _Reader(Structures):
     def __init__(self, stream: BinaryIO) -> None:
-        self.stream, self.size = stream, stream.seek(0, 2)
+        super().__init__(stream)
         start = self.block(0, 72, b"\x89HDF\r\n\x1a\n\0")
         base, _, end, _, _, self.root = struct.unpack_from("<6Q", start, 24)
         if start[13:15] != b"\x08\x08" or base or end > self.size:
             raise _Unusual
-
-    def block(self, address: int, size: int, signature: bytes = b"") -> bytes:
-        if size > _LARGEST_BLOCK or address + size > self.size:
-            raise _Unusual
-        self.stream.seek(address)
-        if not (data := self.stream.read(size)).startswith(signature):
-            raise _Unusual
-        return data
-
-    def messages(self, address: int) -> dict[int, bytes]:
-        found, blocks = {}, [(address + 16, *struct.unpack_from("<I", self.block(address, 16, b"\x01"), 8))]
-        for start, length in blocks:
-            data, place = self.block(start, length), 0
-            while place + 8 <= length:
-                number, size, flags = MESSAGE_V1.unpack_from(data, place)
-                found[number] = data[place + 8 : place + 8 + size]
-                place += 8 + size
-                if flags & SHARED or len(blocks) > 8 * _DEEPEST:
-                    raise _Unusual
-                if number == _CONTINUATION:
-                    blocks.append(struct.unpack_from("<QQ", found[number]))
-        return found
 
     def node(self, address: int, key_bytes: int) -> tuple[int, int, bytes]:
         """A B-tree node's level, its number of children, and its keys and children, in turn."""
@@ -115,8 +100,10 @@ class _Reader:
         return level, count, self.block(address + 24, count * (key_bytes + 8) + key_bytes)
 
     def member(self, group: int, name: bytes) -> int:
-        address, heap = struct.unpack_from("<QQ", self.messages(group)[SYMBOL_TABLE])
+        address, heap = struct.unpack_from("<QQ", dict(self.messages(group))[SYMBOL_TABLE])
         size, _, start = struct.unpack_from("<3Q", self.block(heap, 32, b"HEAP"), 8)
+        if size > _LARGEST_NAMES:
+            raise _Unusual
         names = self.block(start, size)
         for _ in range(_DEEPEST):
             level, _, body = self.node(address, 8)
@@ -134,19 +121,19 @@ class _Reader:
         return functools.reduce(self.member, filter(None, path.split(b"/")), self.root)
 
     def dataset(self, path: bytes) -> Stored:
-        messages = self.messages(self.find(path))
-        layout, shape, type = messages[_LAYOUT], shape_in(messages[DATASPACE]), messages[DATATYPE]
-        if shape is None:
+        messages = dict(self.messages(self.find(path)))
+        layout, shape, type = messages[LAYOUT], shape_in(messages[DATASPACE]), messages[DATATYPE]
+        if shape is None or SHARED in messages:
             raise _Unusual
-        if layout.startswith(_CONTIGUOUS):
+        if layout.startswith(CONTIGUOUS):
             start, size = struct.unpack_from("<QQ", layout, 2)
             if start + size > self.size or size != math.prod(shape) * int.from_bytes(type[4:8], "little"):
                 raise _Unusual
             return Stored((type,), shape, address=start)
-        if not layout.startswith(_CHUNKED) or layout[2] != len(shape) + 1:
+        if not layout.startswith(CHUNKED) or layout[2] != len(shape) + 1:
             raise _Unusual
         index = dict(self.chunks(int.from_bytes(layout[3:11], "little"), len(shape)))
-        return Stored((type, messages.get(_FILTERS), layout[11:]), shape, index=index)
+        return Stored((type, messages.get(FILTERS), layout[11:]), shape, index=index)
 
     def chunks(self, address: int, rank: int) -> Iterator[tuple[tuple[int, ...], tuple[int, int, int]]]:
         key_bytes = 16 + 8 * rank

@@ -8,6 +8,7 @@ from typing import Any
 from h5py import h5g, h5l, h5r, h5s
 
 from sciduck_nb.formats.hdf5.files import H5_ERRORS, shown
+from sciduck_nb.formats.hdf5.heaps import Damaged
 
 
 def paths_in(member: Any) -> dict[int, str]:
@@ -32,6 +33,8 @@ class References:
     def path(self, reference: Any) -> str | None:
         try:
             target = h5r.dereference(reference, self.member)
+        except Damaged:
+            raise
         except H5_ERRORS:
             return None
         return None if target is None else self.paths.get(address_of(target))

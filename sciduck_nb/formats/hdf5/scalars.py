@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from sciduck_nb.errors import LimitError
 from sciduck_nb.formats.hdf5 import listing, variants
-from sciduck_nb.formats.hdf5.attributes import AttributeReader
+from sciduck_nb.formats.hdf5.attributes import AttributeReader, Owner
 from sciduck_nb.formats.hdf5.datasets import Dataset
 from sciduck_nb.formats.hdf5.files import Handles, Hdf5File
 from sciduck_nb.formats.hdf5.fileset import expand
@@ -130,8 +130,7 @@ class _Functions:
 
     def attributes(self, files: Any, paths: Any, swmr: Any) -> pa.Array:
         def attributes(handles: Handles, file: Hdf5File, name: str, path: str) -> Any:
-            found = handles.find(file, path or "/")
-            return AttributeReader(handles).entries(found.file, found.id, found.label)
+            return AttributeReader(handles).entries(Owner.of(handles.follow(file, path or "/")))
 
         return self._per_row(files, paths, swmr[0].as_py(), attributes, pa.list_(variants.CARRIER))
 

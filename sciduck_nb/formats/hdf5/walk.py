@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from h5py import h5d, h5g, h5l, h5o
+from h5py import h5d, h5g, h5l
 
 from sciduck_nb.errors import LimitError, ReadError, SourceError
 from sciduck_nb.formats.hdf5.datatypes import description, dtype_text
 from sciduck_nb.formats.hdf5.files import H5_ERRORS, Found, Handles, Hdf5File, shown
-from sciduck_nb.formats.hdf5.headers import GROUP, PEEK_BYTES, Summary, summarise
+from sciduck_nb.formats.hdf5.headers import GROUP, Summary, summarise
 from sciduck_nb.formats.hdf5.references import address_of
+from sciduck_nb.formats.hdf5.structures import PEEK_BYTES
 
 #: Links to groups can multiply the paths in a tiny file without bound.
 MOST_REPEATED_PATHS = 1_000_000
@@ -33,22 +34,15 @@ class Entry(NamedTuple):
     base: Found | None = None
     step: bytes = b"."
 
-    def open(self) -> Any:
-        assert self.base is not None
-        return h5o.open(self.base.id, self.step)
-
-    def found(self, label: str) -> Found:
+    def found(self, handles: Handles, label: str) -> Found:
         assert self.base is not None
         path = self.base.path if self.step == b"." else self.base.path.rstrip(b"/") + b"/" + self.step
-        return Found(self.base.file, path, self.open(), label)
+        return Found(self.base.file, path, handles.member(self.base.file, self.base.id, self.step, self.address), label)
 
 
 @dataclass
 class Walker:
     handles: Handles
-
-    def __post_init__(self) -> None:
-        self._bases: dict[Hdf5File, int | None] = {}
 
     def children(self, group: Found) -> list[Entry]:
         if not isinstance(group.id, h5g.GroupID):
@@ -65,7 +59,7 @@ class Walker:
                 entries.append(self._linked(group, name, kind))
                 continue
             try:
-                summary = summaries.get(address) or _summary(h5o.open(group.id, name))
+                summary = summaries.get(address) or _summary(self.handles.find(group.file, group.path + b"/" + name).id)
             except H5_ERRORS as error:
                 raise ReadError(f"Cannot open {shown(name)} of {group.label}: {error}") from error
             entries.append(Entry(shown(name), summary, group.file, address, group, name))
@@ -87,7 +81,7 @@ class Walker:
                     if key in known:
                         repeated += len(known[key])
                     else:
-                        known[key] = self.children(entry.found(f"{path} in {root.file}"))
+                        known[key] = self.children(entry.found(self.handles, f"{path} in {root.file}"))
                     if repeated > MOST_REPEATED_PATHS or len(open_groups) > DEEPEST_TREE:
                         raise LimitError(
                             f"{root.file} nests groups over {DEEPEST_TREE} deep, or its links repeat over "
@@ -99,16 +93,15 @@ class Walker:
                 open_groups.popitem()
 
     def _peek(self, group: Found, addresses: list[int]) -> dict[int, Summary | None]:
-        file = group.file
-        if file not in self._bases:
-            handle = self.handles.open(file)
-            properties = handle.id.get_create_plist()
-            usual = properties.get_sizes() == (8, 8) and not file.swmr and self.handles.is_at_rest(file)
-            self._bases[file] = properties.get_userblock() if usual else None
-        if (base := self._bases[file]) is None or len(addresses) < (FEWEST_FETCHED if file.remote else 1):
+        file, structures = group.file, self.handles.structures(group.file)
+        if structures is None:
             return {}
-        headers = file.location.read_ranges([(base + address, base + address + PEEK_BYTES) for address in addresses])
-        return dict(zip(addresses, map(summarise, map(bytes, headers)), strict=True))
+        peeks: list[Any] = [b""] * len(addresses)
+        if file.remote and len(addresses) >= FEWEST_FETCHED:
+            starts = [structures.base + address for address in addresses]
+            peeks = list(map(bytes, file.location.read_ranges([(start, start + PEEK_BYTES) for start in starts])))
+        local = not file.remote
+        return {a: summarise(structures.messages(a, peek), local) for a, peek in zip(addresses, peeks, strict=True)}
 
     def _linked(self, group: Found, name: bytes, kind: int) -> Entry:
         if kind == h5l.TYPE_EXTERNAL:

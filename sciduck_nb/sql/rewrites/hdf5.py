@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from functools import partial
+from typing import Any
+
 import duckdb
 
 from sciduck_nb.errors import SqlError
@@ -49,13 +52,15 @@ def _listing(function: str, arguments: list[Node], scope: Scope) -> Node:
     from sciduck_nb.formats.hdf5.markers import attribute_column
     from sciduck_nb.formats.hdf5.scalars import members_sql
 
+    def compute(marker: Node, sql: str) -> Any:
+        try:
+            return scope.prober.rows(tree.select([tree.expression(sql, sciduck_value=marker)]), scope.ctes)[0][0]
+        except duckdb.Error as error:
+            reason = str(error).partition("\n\nLINE")[0]
+            raise SqlError(f"The attributes given to {function} must be constant. {reason}") from None
+
     file, group, *markers = arguments
-    items = [item for marker in markers for item in (marker, tree.call("typeof", marker))]
-    try:
-        (row,) = scope.prober.rows(tree.select(items), scope.ctes)
-    except duckdb.Error as error:
-        reason = str(error).partition("\n\nLINE")[0]
-        raise SqlError(f"The attributes given to {function} must be constant. {reason}") from None
-    wanted = [attribute_column(function, value, type) for value, type in zip(row[::2], row[1::2], strict=True)]
+    computes = [partial(compute, marker) for marker in markers]
+    wanted = [attribute_column(function, of("sciduck_value"), of("typeof(sciduck_value)"), of) for of in computes]
     sql = members_sql(function, "sciduck_file", "sciduck_group", wanted)
     return tree.expression(sql, sciduck_file=file, sciduck_group=group)
