@@ -14,6 +14,8 @@ import pyarrow as pa
 from duckdb._sources import ArrowScanSource, nodes
 
 Values = Mapping[str, Any]
+#: One Arrow batch holds at most 2 GB of a text column, which 'short batches' keeps far away.
+Form = Literal["rows", "arrow", "short batches", "stream"]
 
 
 @dataclass(frozen=True)
@@ -120,8 +122,9 @@ class Engine:
         names, types, *_ = self.connection._bind(sql, with_writes=True, values=dict(values) if values else None)
         return Signature(names, types)
 
-    def submit(self, sql: str, values: Values | None = None, form: Literal["rows", "arrow", "stream"] = "rows") -> Any:
-        return self.connection._submit(sql, dict(values) if values else None, form, 1 << 20)
+    def submit(self, sql: str, values: Values | None = None, form: Form = "rows") -> Any:
+        shape = ("arrow", 1 << 15) if form == "short batches" else (form, 1 << 20)
+        return self.connection._submit(sql, dict(values) if values else None, *shape)
 
     def rows(self, sql: str, values: Values | None = None) -> list[tuple[Any, ...]]:
         return self.submit(sql, values).fetchall()

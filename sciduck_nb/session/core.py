@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import duckdb
 
-from sciduck_nb.engine import Engine, Signature
+from sciduck_nb.engine import Engine, Form, Signature
 from sciduck_nb.plan.frame import Context
 from sciduck_nb.plan.planner import optimize
 from sciduck_nb.scan.executor import Monitor, Stats
@@ -20,7 +20,6 @@ from sciduck_nb.sql.render import Prober, Renderer
 from sciduck_nb.sql.statement import Statement
 
 T = TypeVar("T")
-Form = Literal["rows", "arrow", "stream"]
 
 
 @dataclass

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow as pa
 
-from sciduck_nb.engine import Signature
+from sciduck_nb.engine import Form, Signature
 from sciduck_nb.errors import StaleResultError, require
 from sciduck_nb.formats.calendars import dates
 from sciduck_nb.plan.explain import Plan, explain
 from sciduck_nb.scan.executor import Monitor, Stats
-from sciduck_nb.session.core import Form, Submitted
+from sciduck_nb.session.core import Submitted
 from sciduck_nb.session.reader import OpenStream, reader_of
 from sciduck_nb.session.to_pandas import PLAIN_TYPES, to_frame
 from sciduck_nb.sql import tree
@@ -60,6 +60,7 @@ class Result(Inlinable):
         self.columns: list[str] = signature.names
         #: Column types, as DuckDB writes them.
         self.types: list[str] = [str(type) for type in signature.types]
+        self._duckdb_types = signature.types
         #: What the latest run read.
         self.stats = Stats()
         #: False for a statement such as CREATE or INSERT, which a notebook need not show.
@@ -74,7 +75,8 @@ class Result(Inlinable):
             signature = Signature([column[0] for column in answer.description], [c[1] for c in answer.description])
             result = cls(connection, statement, inputs, signature)
             result.has_rows = answer.return_type == "query_result"
-            result._kept = Kept(connection._core.engine.keep(answer))
+            handle = (engine := connection._core.engine).keep(answer)
+            result._kept = Kept.counted(engine, handle) if result.has_rows else Kept(handle)
             return result
 
         try:
@@ -101,11 +103,15 @@ class Result(Inlinable):
         return {number: found for number, type in enumerate(self.types) if (found := dates.calendar_of(type))}
 
     def to_arrow(self) -> pa.Table:
-        return self._read("arrow", lambda submitted: submitted.result.arrow_table()).rename_columns(self.columns)
+        return self._arrow("arrow")
+
+    def _arrow(self, form: Form) -> pa.Table:
+        return self._read(form, lambda submitted: submitted.result.arrow_table()).rename_columns(self.columns)
 
     def to_pandas(self) -> pd.DataFrame:
-        if PLAIN_TYPES.issuperset(self.types) and len(set(map(fold_case, self.columns))) == len(self.columns):
-            return to_frame(self.to_arrow())
+        kinds = {type.id for type in self._duckdb_types}
+        if kinds <= PLAIN_TYPES and len(set(map(fold_case, self.columns))) == len(self.columns):
+            return to_frame(self._arrow("short batches" if "varchar" in kinds else "arrow"), self._duckdb_types)
         frame = self._read("rows", lambda submitted: submitted.result.df())
         for number, calendar in self._calendars().items():
             frame.isetitem(number, _cftime(frame.iloc[:, number], calendar))
@@ -138,7 +144,9 @@ class Result(Inlinable):
                 return None
             with self._watching_inputs(monitor):
                 planned = self._core.plan(statement, monitor).queries[0]
-                return slice_of(planned, dict(zip(self.columns, self.types, strict=True)), outputs, dims, context)
+                return slice_of(
+                    planned, dict(zip(self.columns, self._duckdb_types, strict=True)), outputs, dims, context
+                )
 
         outputs = self._statement.outputs
         dataset = self._call(sliced)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import xarray as xr
@@ -37,7 +37,7 @@ def may_be_slice(query: Node, context: Context) -> bool:
 
 
 def slice_of(
-    planned: Node, types: dict[str, str], outputs: Outputs, dims: str | Sequence[str] | None, context: Context
+    planned: Node, types: dict[str, Any], outputs: Outputs, dims: str | Sequence[str] | None, context: Context
 ) -> xr.Dataset | None:
     """None if only the rows can tell. `types` has the result's columns."""
     outer = tree.star(tree.subquery(planned, "result"))
@@ -56,7 +56,7 @@ def slice_of(
 
 
 class _Slice:
-    def __init__(self, frame: Frame, types: dict[str, str], outputs: Outputs, dims: str | Sequence[str] | None) -> None:
+    def __init__(self, frame: Frame, types: dict[str, Any], outputs: Outputs, dims: str | Sequence[str] | None) -> None:
         assert frame.scan.selection is not None
         self.frame, self.selection, self.types, self.outputs = frame, frame.scan.selection, types, outputs
         self.items = dict(zip(types, frame.view.outputs.values(), strict=True))
@@ -90,11 +90,11 @@ class _Slice:
         return placed.variables[name]
 
     def _variables(self, names: list[str]) -> dict[str, xr.Variable]:
-        if not names or not _NUMBERS.issuperset(self.types[name] for name in names):
+        if not names or not _NUMBERS.issuperset(str(self.types[name]) for name in names):
             raise Unfoldable("a variable is not a number")
         measures, grid = Measures(self.frame), self.frame.table
         for name in names:
-            measures.states(self.items[name], duckdb.sqltype(self.types[name]), "min")
+            measures.states(self.items[name], self.types[name], "min")
         keys = {name: measures.by_signature[tree.signature(self.items[name])].name for name in names}
         filled = fill(grid, self.selection, measures.reduction({}, [], None), self.frame.context.prober.monitor)
         kept = [dim for dim in grid.dims if dim in self.axes.values()]

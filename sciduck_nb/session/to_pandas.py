@@ -1,22 +1,44 @@
-"""Numeric results as a DataFrame by way of Arrow, which DuckDB fills on all its threads."""
+"""A result as a DataFrame by way of Arrow, which DuckDB fills on all its threads."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 #: For these, the result is the same as DuckDB's own conversion.
 PLAIN_TYPES = {
-    "FLOAT", "DOUBLE", "TIMESTAMP", "TINYINT", "SMALLINT", "INTEGER", "BIGINT",
-    "UTINYINT", "USMALLINT", "UINTEGER", "UBIGINT",
+    "float", "double", "timestamp", "timestamp_ns", "tinyint", "smallint", "integer", "bigint",
+    "utinyint", "usmallint", "uinteger", "ubigint", "boolean", "enum", "varchar",
 }  # fmt: skip
+SAMPLED_ROWS = 20_000
 
 
-def to_frame(rows: pa.Table) -> pd.DataFrame:
-    frame = rows.to_pandas()
-    for number, column in enumerate(rows.columns):
-        if column.null_count and pa.types.is_integer(column.type):
-            values = np.array(column.fill_null(0))
-            frame.isetitem(number, pd.arrays.IntegerArray(values, np.array(column.is_null())))
-    return frame
+def to_frame(rows: pa.Table, types: Sequence[Any]) -> pd.DataFrame:
+    """`types` are DuckDB's. Column names are distinct."""
+    columns = zip(rows.column_names, rows.columns, types, strict=True)
+    # A copy joins the columns into blocks. Past 100 of them, pandas warns whoever adds another.
+    return pd.DataFrame({name: _values(column, type) for name, column, type in columns}, copy=len(types) > 50)
+
+
+def _values(column: pa.ChunkedArray, type: Any) -> Any:
+    if type.id == "enum":
+        codes = pa.chunked_array([chunk.indices for chunk in column.chunks], column.type.index_type)
+        return pd.Categorical.from_codes(codes.cast(pa.int32()).fill_null(-1), dict(type.children)["values"], True)
+    if type.id == "varchar":
+        # Sharing one Python object among equal texts pays only where they repeat.
+        sample = column[:SAMPLED_ROWS]
+        return column.to_pandas(deduplicate_objects=2 * pc.count_distinct(sample).as_py() < len(sample))
+    if column.null_count and type.id == "boolean":
+        return pd.arrays.BooleanArray(_writable(column.fill_null(False)), _writable(column.is_null()))
+    if column.null_count and pa.types.is_integer(column.type):
+        return pd.arrays.IntegerArray(_writable(column.fill_null(0)), _writable(column.is_null()))
+    return _writable(column)
+
+
+def _writable(column: pa.ChunkedArray) -> np.ndarray:
+    return np.require(column.to_numpy(), requirements="W")

@@ -103,11 +103,22 @@ def test_a_rollup_keeps_the_order_of_its_axis(weather):
     assert lat[-1].isnull()
 
 
-def test_to_pandas_matches_duckdb_and_can_be_edited(con):
-    query = "SELECT nullif(9007199254740993 + i, 9007199254740994) AS n, i / 2 AS x FROM range(3) r(i)"
+@pytest.mark.parametrize("rows", [1, 3, 5000])
+def test_to_pandas_matches_duckdb_and_can_be_edited(con, rows):
+    query = f"""
+        SELECT nullif(9007199254740993 + i, 9007199254740994) AS n, i / 2 AS x, nullif(i, 1)::FLOAT AS f, i, i = 1 AS b,
+               nullif(i, 2) = 1 AS maybe, 'é' || nullif(i, 1) AS text, 'é' || (i % 2) AS repeated, '[1]'::JSON AS json,
+               ['a', 'b'][i + 1]::ENUM('b', 'a', 'z') AS label, make_timestamp_ns(nullif(i, 1)) AS moment
+        FROM range({rows}) r(i)"""
     frame = con.sql(query).to_pandas()
     pd.testing.assert_frame_equal(frame, native().sql(query).df())
-    frame.iloc[0] = 0
+    frame.iloc[0] = frame.iloc[-1]
+    assert frame.i[0] == rows - 1
+
+
+def test_an_empty_frame_keeps_its_categories(con):
+    frame = con.sql("SELECT 'a'::ENUM('b', 'a') AS label, 1 AS n WHERE false").to_pandas()
+    assert (list(frame.label.cat.categories), frame.n.dtype, len(frame)) == (["b", "a"], "int32", 0)
 
 
 def test_a_failed_stream_never_looks_complete(con):
