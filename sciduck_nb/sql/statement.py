@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sciduck_nb.quoting import quote
-from sciduck_nb.sql import tree
+from sciduck_nb.sql import calendar_text, tree
 from sciduck_nb.sql.render import Renderer
 from sciduck_nb.sql.resolve import Level, Resolver
 from sciduck_nb.sql.scope import Outputs
@@ -102,6 +102,8 @@ def resolve_statement(text: str, resolver: Resolver) -> Statement:
         pieces.extend(replacement)
         done, index = tokens[last].stop, last + 1
     copy_text(len(text))
+    if tokens[0].word == "copy":
+        calendar_text.copy_as_text(pieces, resolver.prober)
     return Statement(text, pieces, {}, can_optimize=not outer_ctes)
 
 
@@ -161,7 +163,10 @@ def _source_at(
     after = tokens[last + 1] if last + 1 < len(tokens) else None
     copies = tokens[index - 1].word == "copy"
     node = tree.try_parse("FROM " + text[tokens[index].start : tokens[last].stop])
-    if node is None or (copies and (after is None or after.word != "to")) or not resolver.may_use_sources(node):
+    if node is None or (copies and (after is None or after.word != "to")):
+        return None
+    # Any table may hold model dates, which COPY writes as text.
+    if not (copies and tokens[last].text != ")") and not resolver.may_use_sources(node):
         return None
     resolver.query(node, level, () if copies else names)
     if copies or tokens[index - 1].word in ("describe", "summarize"):
