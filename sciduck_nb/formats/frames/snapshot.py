@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from sciduck_nb.formats.memo import once_per_object
 from sciduck_nb.storage import Access
 from sciduck_nb.tables import Native
 
@@ -18,10 +21,31 @@ def open_object(value: Any, name: str, access: Access) -> Native:
         # A named index holds data, such as the keys of a groupby.
         levels = [level for level in value.index.names if level is not None and level not in value.columns]
         value = value.reset_index(levels) if levels else value.copy(deep=False)
+        for position, dtype in enumerate(value.dtypes):
+            if convert := _conversion(dtype):
+                value.isetitem(position, convert(value.iloc[:, position]))
     elif isinstance(value, pa.RecordBatchReader):
-        value = value.read_all()
+        value = _drained(value)
     elif isinstance(value, pa.RecordBatch):
         value = pa.Table.from_batches([value])
     elif hasattr(value, "clone"):
         value = value.clone()
     return Native(name, value)
+
+
+@once_per_object
+def _drained(reader: pa.RecordBatchReader) -> pa.Table:
+    """A reader gives its rows once, and a second query must not find it empty."""
+    return reader.read_all()
+
+
+def _conversion(dtype: Any) -> Callable[[pd.Series], pd.Series] | None:
+    """For the columns that DuckDB would refuse a whole frame for, such as those from `pd.cut`, FITS or HDF5."""
+    labels = pd.IntervalDtype | pd.PeriodDtype
+    if isinstance(dtype, np.dtype):
+        return None if dtype.isnative else lambda column: column.astype(dtype.newbyteorder("="))
+    if isinstance(dtype, pd.CategoricalDtype) and isinstance(dtype.categories.dtype, labels):
+        return lambda column: column.cat.rename_categories(str)
+    if isinstance(dtype, labels):
+        return lambda column: column.astype("string")
+    return (lambda column: column.sparse.to_dense()) if isinstance(dtype, pd.SparseDtype) else None

@@ -31,7 +31,7 @@ def array_of(variable: xr.Variable, label: str) -> ChunkedArray:
             return LazyArray(variable, label)
         variable = variable.to_base_variable().astype(object)
     data = variable._data
-    if variable.chunks is not None and hasattr(data, "dask"):
+    if hasattr(data, "dask"):
         from sciduck_nb.formats.xarray.graph import DaskArray, wrapped_array
 
         direct = _direct(wrapped_array(data), data.shape, data.dtype, label) or _concatenated(data, label)

@@ -8,8 +8,10 @@ from functools import partial
 from typing import Any
 
 import xarray as xr
+from xarray.core.indexing import PandasMultiIndexingAdapter
 
 from sciduck_nb.errors import SourceError, listed
+from sciduck_nb.formats.cf.model import names_in
 from sciduck_nb.formats.xarray.fields import field_of
 from sciduck_nb.storage import Access, LocalLocation
 from sciduck_nb.tables import Collection, GridCollection, Member, Table
@@ -28,25 +30,26 @@ def open_object(value: xr.Dataset | xr.DataArray | xr.DataTree, name: str, acces
 
 def collection_of(dataset: xr.Dataset, label: str, stamp: Callable[[], Hashable] | None = None) -> GridCollection:
     support = {
-        word.rstrip(":")
+        name
         for variable in dataset.variables.values()
-        for key in ("bounds", "climatology", "grid_mapping")
-        for word in str(variable.attrs.get(key) or variable.encoding.get(key) or "").split()
+        for found in (variable.attrs, variable.encoding)
+        if found
+        for name in names_in(found, "bounds", "climatology", "grid_mapping")
     }
     source = dataset.encoding.get("source")
     store = f"{label} ({os.path.basename(source.partition('?')[0].rstrip('/'))})" if isinstance(source, str) else label
-    members = []
+    members, coords = [], set(dataset.coords)
     for key, variable in dataset.variables.items():
-        name, dims = str(key), tuple(map(str, variable.dims))
+        name, dims = str(key) or "value", tuple(map(str, variable.dims))
         if dims == (name,):
-            if dataset.xindexes.is_multi(key) if key in dataset.xindexes else False:
+            if isinstance(variable._data, PandasMultiIndexingAdapter):
                 continue  # Its levels are coordinates, and the dimension gives positions.
             role = "dimension"
-        elif (name in support and key in dataset.data_vars) or (name in support and variable.ndim > 1):
+        elif name in support and (key not in coords or variable.ndim > 1):
             role = "support"
         else:
-            role = "coordinate" if key in dataset.coords else "variable"
-        opener = partial(field_of, variable.copy(deep=False), f"{name} in {store}", role)
+            role = "coordinate" if key in coords else "variable"
+        opener = partial(field_of, variable, f"{name} in {store}", role)
         members.append(Member(name, dims, role, opener))
     sizes = {str(dim): size for dim, size in dataset.sizes.items()}
     return GridCollection(label, sizes, members, stamp, dict(dataset.attrs))

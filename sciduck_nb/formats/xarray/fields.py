@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import sys
-import weakref
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,26 +13,50 @@ import pandas as pd
 import pyarrow as pa
 import xarray as xr
 
+from sciduck_nb.errors import ReadError
 from sciduck_nb.formats.calendars.dates import CALENDARS, canonical
+from sciduck_nb.formats.memo import once_per_object
 from sciduck_nb.formats.xarray.arrays import array_of
 from sciduck_nb.quoting import quote_text
 from sciduck_nb.tables import ChunkedArray, Codec, Field, Lookup, MemoryArray, arrow_type
-
-#: By the id of a pandas index of cftime objects, which cannot change: its dates as numbers.
-_counted: dict[int, np.ndarray] = {}
 
 
 class Texts(Codec):
     """Text, and Python objects with no better type, such as the intervals that `groupby_bins` makes."""
 
     def to_arrow(self, values: np.ndarray) -> pa.Array:
-        with contextlib.suppress(pa.ArrowException):
+        with contextlib.suppress(pa.ArrowException, UnicodeError):
             if isinstance(texts := pa.array(values, pa.string(), from_pandas=True), pa.Array):
                 return texts
         missing = pd.isna(values)
         return pa.array(
-            [None if gone else str(value) for value, gone in zip(values, missing, strict=True)], pa.string()
+            [None if gone else self.text(value) for value, gone in zip(values, missing, strict=True)], pa.string()
         )
+
+    def text(self, value: Any) -> str:
+        """What is not UTF-8 shows as escapes."""
+        stored = value if isinstance(value, bytes) else str(value).encode(errors="backslashreplace")
+        return stored.decode(errors="backslashreplace")
+
+
+class LazyTexts(Texts):
+    """Objects that were not looked at before their column got its type. Numbers must not pass for text."""
+
+    def __init__(self, label: str) -> None:
+        self.label = label
+
+    def text(self, value: Any) -> str:
+        if not isinstance(value, str | bytes):
+            raise ReadError(
+                f"{self.label} holds Python objects of type {type(value).__name__}. "
+                "Give it a NumPy type with astype(), or load() it so that its values decide the column's type."
+            )
+        return super().text(value)
+
+
+class TextArray(MemoryArray):
+    #: Converting strings holds the GIL. In small blocks, DuckDB works on one while the next is converted.
+    weight = 16
 
 
 def field_of(variable: xr.Variable, label: str, role: str, name: str) -> Field:
@@ -42,25 +67,31 @@ def field_of(variable: xr.Variable, label: str, role: str, name: str) -> Field:
         "attrs": dict(variable.attrs),
     }
     if isinstance(variable.dtype, pd.CategoricalDtype):
-        categorical = pd.Categorical(variable.data)
-        labels = pa.array(categorical.categories.astype(str).to_numpy(object), pa.string())
-        cast = enum_cast(labels.to_pylist())
-        return Field(
-            **described, type=pa.string(), array=MemoryArray(categorical.codes), codec=Lookup(labels), cast=cast
-        )
+        return _categories(pd.Categorical(variable.data), described)
     if not isinstance(variable.dtype, np.dtype):
         variable = variable.copy(data=np.asarray(variable.data, dtype=object))
     array = array_of(variable, label)
-    if variable.dtype.kind == "T":
-        return Field(**described, type=pa.string(), array=array, codec=Texts())
-    if array.dtype.kind == "O" and (calendar := _calendar(variable, array)):
-        return _dates(variable, array, calendar, described)
-    if array.dtype.kind == "O" and isinstance(array, MemoryArray):
-        return _objects(array.values, described)
+    if array.dtype.kind == "O":
+        if variable.dtype.kind != "T" and (calendar := _calendar(variable, array)):
+            return _dates(variable, array, calendar, described)
+        if isinstance(array, MemoryArray):
+            return _objects(array.values, described)
+        return Field(**described, type=pa.string(), array=array, codec=LazyTexts(label))
     type = arrow_type(array.dtype)
     if array.dtype.kind == "M" and role != "variable" and _needs_nanoseconds(variable):
         type = pa.timestamp("ns")
     return Field(**described, type=type, array=array)
+
+
+def _categories(categorical: pd.Categorical, described: dict[str, Any]) -> Field:
+    """Numbers and times keep their type. Anything else is an ENUM, which sorts in the categories' order."""
+    categories, cast = categorical.categories, None
+    if categories.dtype.kind in "fiubM":
+        labels = pa.array(categories)
+    else:
+        labels = pa.array(categories.astype(str).to_numpy(object), pa.string())
+        cast = enum_cast(labels.unique().to_pylist())
+    return Field(**described, type=labels.type, array=MemoryArray(categorical.codes), codec=Lookup(labels), cast=cast)
 
 
 def enum_cast(categories: list[str]) -> str | None:
@@ -77,10 +108,10 @@ def _needs_nanoseconds(variable: xr.Variable) -> bool:
 def _objects(values: np.ndarray, described: dict[str, Any]) -> Field:
     if described["role"] == "variable" and any(isinstance(value, str) for value in values.flat[:100]):
         # One string makes the column text, so the rest need not be looked at until a query reads them.
-        return Field(**described, type=pa.string(), array=MemoryArray(values), codec=Texts())
+        return Field(**described, type=pa.string(), array=TextArray(values), codec=Texts())
     try:
         converted = pa.array(values.reshape(-1), from_pandas=True)
-    except (pa.ArrowException, OverflowError):
+    except (pa.ArrowException, OverflowError, UnicodeError):
         converted = Texts().to_arrow(values.reshape(-1))
     if pa.types.is_null(converted.type):
         converted = converted.cast(pa.string())
@@ -118,11 +149,13 @@ def _dates(variable: xr.Variable, array: ChunkedArray, calendar: str, described:
         lazy = DateObjects(calendar, as_timestamp=is_real)
         return Field(**described, type=lazy.type, array=array, codec=lazy)
     index = getattr(variable._data, "array", None)
-    counts = _counted.get(id(index))
-    if counts is None:
-        counts = DateObjects(calendar).counts(array.values)
-        if isinstance(index, pd.Index):
-            _counted[id(index)] = counts
-            weakref.finalize(index, _counted.pop, id(index), None)
+    count = partial(DateObjects(calendar).counts, array.values)
+    counts = _counted(index, count) if isinstance(index, pd.Index) else count()
     codec = Dates(calendar, as_timestamp=is_real and not (calendar == "standard" and before_reform(counts)))
     return Field(**described, type=codec.type, array=MemoryArray(counts, array.label), codec=codec)
+
+
+@once_per_object
+def _counted(index: pd.Index, count: Callable[[], np.ndarray]) -> np.ndarray:
+    """An index cannot change, and its cftime objects are slow to turn into numbers."""
+    return count()

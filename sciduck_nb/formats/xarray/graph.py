@@ -63,7 +63,15 @@ class DaskArray(GraphArray):
         )
         graph = shared.resource(("graph", self.array.name), lambda: _Graph(self.array))
         values = graph.compute((self.array.name, *index), shared)
-        return np.asanyarray(values.todense() if hasattr(values, "todense") else values).astype(self.dtype, copy=False)
+        values = np.asanyarray(values.todense() if hasattr(values, "todense") else values)
+        if values.dtype == self.dtype:
+            return values
+        # dask does not check the dtype that map_blocks and apply_ufunc are told.
+        declared = values.astype(self.dtype)
+        only_rounded = values.dtype.kind == self.dtype.kind and self.dtype.kind in "fcMm"
+        if not (only_rounded or np.can_cast(values.dtype, self.dtype) or np.array_equal(declared, values)):
+            raise ValueError(f"it holds {values.dtype} values, but its dask array declares the dtype {self.dtype}")
+        return declared
 
     @property
     def is_persisted(self) -> bool:
