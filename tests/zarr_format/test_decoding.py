@@ -68,7 +68,7 @@ def test_nan_can_be_kept(store):
         ("ns since 1970-01-01", None, 1_600_000_000_000_001_000, datetime(2020, 9, 13, 12, 26, 40, 1)),
         ("hours since 1-1-1 00:00:0.0", "standard", 17067072, datetime(1948, 1, 1)),
         ("days since 1-1-1", "proleptic_gregorian", 365, datetime(2, 1, 1)),
-        ("days since 1600-01-01", None, -20000, None),
+        ("days since 1600-01-01", None, -20000, cftime.DatetimeGregorian(1545, 3, 20)),
         ("days since 2000-01-01", None, 9.97e36, None),
         ("days since 2000-01-01", None, NAN, None),
         ("months since 2000-01-01", None, 3, 3),

@@ -13,6 +13,7 @@ import numpy as np
 from sciduck_nb.errors import StaleResultError
 from sciduck_nb.formats.zarr.codecs import Sharding
 from sciduck_nb.formats.zarr.metadata import ArrayMetadata
+from sciduck_nb.formats.zarr.zipped import ZipLocation
 from sciduck_nb.storage import LocalLocation, Location
 from sciduck_nb.storage.location import Buffer
 from sciduck_nb.tables import ChunkedArray, Region, Shared, regular_edges
@@ -26,6 +27,13 @@ def open_array(location: Location, metadata: ArrayMetadata, label: str) -> ZarrA
     return (ShardedArray if metadata.sharding else ZarrArray)(location, metadata, label)
 
 
+def read_at_most(stored: Location, most: int) -> Buffer:
+    """A sparse file or a zip member can be far larger than the space it takes, so its size is asked first."""
+    if isinstance(stored, LocalLocation | ZipLocation) and stored.size() > most:
+        raise ValueError(f"it is past the limit of {most:,} bytes")
+    return stored.read()
+
+
 class ZarrArray(ChunkedArray):
     """The stored values, with no CF decoding. Variable-length text comes as objects."""
 
@@ -36,16 +44,15 @@ class ZarrArray(ChunkedArray):
     def __init__(self, location: Location, metadata: ArrayMetadata, label: str) -> None:
         self.location, self.metadata, self.label = location, metadata, label
         self.shape, self.dtype = metadata.shape, metadata.fill.dtype
-        self.remote = getattr(location, "remote", location.local_path is None)
-        self.chunk_shape = metadata.sharding.chunk_shape if metadata.sharding else metadata.chunk_shape
-        edges = list(regular_edges(self.shape, self.chunk_shape))
-        for axis, lengths in metadata.lengths.items():
-            edges[axis] = np.unique(np.minimum(np.append(0, lengths.cumsum()), self.shape[axis]))
-        self.edges = tuple(edges)
+        self.remote, self.chunk_shape, self.edges = location.remote, metadata.read_shape, metadata.edges
+        self._document = location.child("zarr.json" if metadata.version == 3 else ".zarray")
         self._versions: dict[int, int] = {}
+        if not self.remote:
+            self._check_unchanged(self._document)
 
     def read(self, region: Region, shared: Shared) -> np.ndarray:
         metadata, decode = self.metadata, self.metadata.decode
+        read = partial(read_at_most, most=metadata.most_stored_bytes)
         index = [part.start // size for part, size in zip(region, self.chunk_shape, strict=True)]
         if metadata.lengths:
             stored_shape = list(self.chunk_shape)
@@ -53,9 +60,9 @@ class ZarrArray(ChunkedArray):
                 index[axis] = int(self.edges[axis].searchsorted(region[axis].start))
                 stored_shape[axis] = int(lengths[index[axis]])
             decode = metadata.pipeline(tuple(stored_shape))
-        data = self._fetch(self.location.child(metadata.key(tuple(index))), lambda chunk: chunk.read())
+        data = self._fetch(self.location.child(metadata.key(tuple(index))), read)
         if data is None and self.may_be_nested:
-            data = self._fetch(self.location.child("/".join(map(str, index))), lambda chunk: chunk.read())
+            data = self._fetch(self.location.child("/".join(map(str, index))), read)
         shape = tuple(part.stop - part.start for part in region)
         if data is None:
             return np.full(shape, metadata.fill, self.dtype)
@@ -68,16 +75,19 @@ class ZarrArray(ChunkedArray):
             data = read(stored)
         except FileNotFoundError:
             data = None
-        if isinstance(stored, LocalLocation):
-            document = "zarr.json" if self.metadata.version == 3 else ".zarray"
-            if data is None and not self.location.child(document).exists():
-                raise FileNotFoundError("the array has been deleted")
-            self._check_unchanged(stored)
+        if data is None and stored.local_path and not self._document.exists():
+            raise FileNotFoundError("the array has been deleted")
+        self._check_read(stored)
         return data
 
-    def _check_unchanged(self, stored: LocalLocation) -> None:
-        """Writing a region changes no metadata, so a table's stamp can miss it."""
-        key, version = hash(stored.local_path), hash(stored.stamp())
+    def _check_read(self, stored: Location) -> None:
+        """An array that is replaced has new metadata. Writing a region changes only the chunks."""
+        if not self.remote:
+            self._check_unchanged(self._document)
+            self._check_unchanged(stored)
+
+    def _check_unchanged(self, stored: Location) -> None:
+        key, version = hash(str(stored)), hash(stored.stamp())
         if self._versions.get(key, version) != version:
             raise StaleResultError.of(self.label)
         if len(self._versions) < MOST_VERSIONS_KEPT:
@@ -119,8 +129,8 @@ class ShardedArray(ZarrArray):
         pieces = [tuple(zip(*overlaps, strict=True)) or ((), (), ()) for overlaps in itertools.product(*along)]
         written = [(span, piece) for piece in pieces if index is not None and (span := sharding.span(index, piece[0]))]
         parts = shard.read_ranges([span for span, _ in written]) if written else []
-        if parts and isinstance(shard, LocalLocation):
-            self._check_unchanged(shard)
+        if parts:
+            self._check_read(shard)
         if len(parts) == len(pieces) == 1:
             return sharding.inner(parts[0])[(*pieces[0][1], ...)]
         values = np.full([part.stop - part.start for part in region], self.metadata.fill, self.dtype)

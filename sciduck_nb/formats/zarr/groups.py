@@ -3,13 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sciduck_nb.formats.cf.arrays import Derived
+from sciduck_nb.formats.cf.decoding import Role, Text
 from sciduck_nb.formats.cf.model import Group, Options, Variable
 from sciduck_nb.formats.zarr import ome
 from sciduck_nb.formats.zarr.hierarchy import Node
-from sciduck_nb.tables import ChunkedArray, Field
+from sciduck_nb.tables import ChunkedArray, Field, Region, Shared
+
+
+class MaskedText(Text):
+    """Zarr's text has no NULL, so `to_zarr` declares a `missing_value`, which xarray honours too."""
+
+    def __init__(self, missing: str) -> None:
+        self.missing = missing
+
+    def to_arrow(self, values: np.ndarray) -> pa.Array:
+        texts = super().to_arrow(values)
+        return pc.if_else(pc.equal(texts, self.missing), None, texts)
+
+
+class Nanoseconds(Derived):
+    """The numbers in an array of times or durations, which are finer than DuckDB's."""
+
+    def read(self, region: Region, shared: Shared) -> np.ndarray:
+        values = self.stored.read(region, shared)
+        return np.ma.MaskedArray(values.view(np.int64), np.isnat(values))
 
 
 class ZarrVariable(Variable):
@@ -29,9 +55,20 @@ class ZarrVariable(Variable):
         level = group.level(node.name)
         self.level = level if level and len(level.axes) == len(self.shape) else None
         self.names = self.own_names or (self.level.names if self.level else None)
+        if node.problem and node.name and not self.names and len(self.shape) < 2:
+            # It may be a coordinate, and then positions must not pass for its values.
+            self.names, self.shape = (node.name,), self.shape or (0,)
 
     def stored(self) -> ChunkedArray:
         return self.node.array
+
+    def field(self, name: str, dims: tuple[str, ...], role: Role, options: Options) -> Field:
+        field, missing = super().field(name, dims, role, options), self.attrs.get("missing_value")
+        if not options.decode_times and self.node.array.dtype in ("M8[ns]", "m8[ns]"):
+            return replace(field, type=pa.int64(), array=Nanoseconds(self.node.array, np.int64))
+        if isinstance(missing, str) and self.node.metadata.type.content == pa.string():
+            return replace(field, codec=MaskedText(missing))
+        return field
 
     def storage(self, options: Options) -> dict[str, Any]:
         metadata = self.node.metadata

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from sciduck_nb.errors import LimitError, SourceError
-from sciduck_nb.formats.zarr.chunks import ZarrArray, open_array
+from sciduck_nb.formats.zarr.chunks import ZarrArray, open_array, read_at_most
 from sciduck_nb.formats.zarr.metadata import ArrayMetadata, parse_array
 from sciduck_nb.formats.zarr.zipped import open_zip
 from sciduck_nb.storage import LocalLocation, Location
@@ -74,10 +74,7 @@ class Node:
 
     @cached_property
     def _parsed(self) -> ArrayMetadata | str:
-        try:
-            return self.document.get(_DAMAGE) or parse_array(self.document)
-        except ValueError as error:
-            return str(error)
+        return self.document.get(_DAMAGE) or self.store.parse(self.document)
 
     @property
     def problem(self) -> str | None:
@@ -107,10 +104,11 @@ class Store:
     def __init__(self, location: Location, label: str | None = None) -> None:
         self.label = label or str(location)
         self.location = open_zip(location) if _is_zip(location) else location
-        self.remote = getattr(self.location, "remote", self.location.local_path is None)
+        self.remote = self.location.remote
         #: Metadata documents by key, when the store's consolidated copy is in use.
         self._consolidated: dict[str, Any] | None = None
         self._nodes: dict[str, Node | None] = {}
+        self._layouts: dict[str, ArrayMetadata | str] = {}
         self._versions = [3, 2]
         #: The first metadata document found, which stands for the version of a remote store.
         self._witness: Location | None = None
@@ -128,6 +126,16 @@ class Store:
                 return None
             self._nodes[path] = self._load(path)
         return self._nodes[path]
+
+    def parse(self, document: dict[str, Any]) -> ArrayMetadata | str:
+        """An array's metadata, or what is wrong with it. Most arrays of a store differ only in their attributes."""
+        layout = repr({**document, "attributes": None})
+        if layout not in self._layouts:
+            try:
+                self._layouts[layout] = parse_array(document)
+            except ValueError as error:
+                self._layouts[layout] = str(error)
+        return self._layouts[layout]
 
     def implicit_group(self, path: str) -> Node:
         return Node(self, path, {}, {}, False)
@@ -157,10 +165,10 @@ class Store:
             return self._witness and self._witness.stamp()
         if not isinstance(self.location, LocalLocation):
             return self.location.stamp()
-        # Zarr writers rename each chunk into place, which touches the folder that holds it.
-        names = {2: ("", ".zarray", ".zattrs"), 3: ("", "zarr.json", "c")}
+        # Zarr writers rename each chunk and document into place, which touches the folder that holds it.
+        names = {2: ("", "/.zarray", "/.zattrs"), 3: ("", "/zarr.json", "/c")}
         return tuple(
-            self.location.child(node.path).child(name).stamp()
+            self.location.child(f"{node.path}{name}".lstrip("/")).stamp()
             for node in nodes
             for name in names[3 if node.document.get("zarr_format") == 3 else 2]
         )
@@ -217,18 +225,20 @@ class Store:
         else:
             location = self.location.child(key)
             try:
-                data = location.read()
+                data = read_at_most(location, MOST_DOCUMENT_BYTES)
             except (FileNotFoundError, NotADirectoryError):
                 return None
+            except ValueError as error:
+                return {_DAMAGE: f"its {name} cannot be read: {error}"}
             except PermissionError as error:
+                if not self.remote:
+                    return {_DAMAGE: f"its {name} cannot be read: {error.strerror}"}
                 # A bucket that forbids listing refuses the keys that it lacks, so go on to the other spellings.
-                if self._witness or not self.remote:
+                if self._witness:
                     raise
                 self._refusal = error
                 return None
             self._witness = self._witness or location
-            if len(data) > MOST_DOCUMENT_BYTES:
-                return {_DAMAGE: f"its {name} is past the limit of {MOST_DOCUMENT_BYTES:,} bytes"}
             try:
                 document = json.loads(str(data, "utf-8-sig", "replace"))
             except (ValueError, RecursionError) as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -11,10 +12,14 @@ import numpy as np
 
 from sciduck_nb.formats.zarr import dtypes
 from sciduck_nb.formats.zarr.codecs import Pipeline, Shape, Sharding, pipeline_v2, pipeline_v3
+from sciduck_nb.formats.zarr.compression import MOST_CHUNK_BYTES, MOST_UNSIZED_BYTES
 from sciduck_nb.formats.zarr.dtypes import DataType, name_and_configuration
+from sciduck_nb.tables import regular_edges
 
 MOST_AXES = 32
-MOST_CHUNKS_ALONG_AXIS = 50_000_000
+#: Summed over the axes.
+MOST_EDGES = 50_000_000
+_TOO_MANY_EDGES = f"it is past the limit of {MOST_EDGES:,} chunks along its axes"
 _V3_KEYS = {
     "zarr_format", "node_type", "shape", "data_type", "chunk_grid", "chunk_key_encoding", "fill_value", "codecs",
     "attributes", "dimension_names", "storage_transformers",
@@ -44,6 +49,25 @@ class ArrayMetadata:
         """The decoder of a chunk of `chunk_shape`."""
         return self.pipeline(self.chunk_shape)
 
+    @property
+    def read_shape(self) -> Shape:
+        """The least that can be decoded alone."""
+        return self.sharding.chunk_shape if self.sharding else self.chunk_shape
+
+    @cached_property
+    def edges(self) -> tuple[np.ndarray, ...]:
+        edges = list(regular_edges(self.shape, self.read_shape))
+        for axis, lengths in self.lengths.items():
+            edges[axis] = np.unique(np.minimum(np.append(0, lengths.cumsum()), self.shape[axis]))
+        return tuple(edges)
+
+    @cached_property
+    def most_stored_bytes(self) -> int:
+        """More than any codec makes of one chunk. The worst is a shard of single cells, with its index."""
+        if self.fill.dtype.hasobject:
+            return MOST_UNSIZED_BYTES
+        return min(math.prod(self.chunk_shape) * (64 + 2 * self.fill.itemsize), 2 * MOST_CHUNK_BYTES) + (1 << 20)
+
     def key(self, index: tuple[int, ...]) -> str:
         return self.separator.join((*self.key_prefix, *map(str, index))) or "0"
 
@@ -58,9 +82,8 @@ def parse_array(document: Mapping[str, Any]) -> ArrayMetadata:
         raise ValueError(f"its metadata lacks {error}") from None
     except (TypeError, AttributeError, IndexError, ArithmeticError, RecursionError) as error:
         raise ValueError(f"its metadata is malformed ({error})") from None
-    unit = metadata.sharding.chunk_shape if metadata.sharding else metadata.chunk_shape
-    if any(size > step * MOST_CHUNKS_ALONG_AXIS for size, step in zip(metadata.shape, unit, strict=True)):
-        raise ValueError(f"it is past the limit of {MOST_CHUNKS_ALONG_AXIS:,} chunks along one axis")
+    if sum(size // step for size, step in zip(metadata.shape, metadata.read_shape, strict=True)) > MOST_EDGES:
+        raise ValueError(_TOO_MANY_EDGES)
     return metadata
 
 
@@ -119,12 +142,12 @@ def _grid(entry: Any, shape: Shape) -> tuple[Shape, dict[int, np.ndarray]]:
         return _chunk_shape(settings["chunk_shape"], shape), {}
     if name != "rectilinear":
         raise ValueError(f"its chunk grid {name!r} is not supported")
-    axes, lengths = settings["chunk_shapes"], {}
+    axes, lengths = settings["chunk_shapes"], dict[int, np.ndarray]()
     for axis, along in enumerate(axes):
         if isinstance(along, list):
             runs = [_lengths(run if isinstance(run, list) else [run, 1], "chunk grid") for run in along]
-            if sum(count for _, count in runs) > MOST_CHUNKS_ALONG_AXIS:
-                raise ValueError(f"it is past the limit of {MOST_CHUNKS_ALONG_AXIS:,} chunks along one axis")
+            if sum(count for _, count in runs) + sum(map(len, lengths.values())) > MOST_EDGES:
+                raise ValueError(_TOO_MANY_EDGES)
             lengths[axis] = np.repeat([length for length, _ in runs], [count for _, count in runs])
             if lengths[axis].min() < 1 or sum(length * count for length, count in runs) < shape[axis]:
                 raise ValueError("its chunks do not cover its shape")
