@@ -22,6 +22,8 @@ from sciduck_nb.storage.threads import check_stopped
 from sciduck_nb.tables import fold_case
 
 MOST_BYTES_IN_MEMORY = 16 << 20
+#: Text has no NULL in Zarr. The first of these that is not in a column stands for it, as its `missing_value`.
+_NULL_TEXTS = ("", "<NULL>")
 _TIME_UNITS = {"ns": "nanoseconds", "us": "microseconds", "ms": "milliseconds", "s": "seconds"}
 #: Each unit with how many of it make the next.
 _COARSER = {
@@ -72,7 +74,8 @@ class _Variable:
     type: pa.DataType
     attrs: dict[str, Any]
     has_nulls: bool = False
-    extremes: set[int] = field(default_factory=set)
+    #: Values seen that could otherwise stand for NULL.
+    taken: set[Any] = field(default_factory=set)
 
     @property
     def is_model_date(self) -> bool:
@@ -81,12 +84,16 @@ class _Variable:
     def see(self, column: pa.Array) -> None:
         self.has_nulls |= column.null_count > 0
         if pa.types.is_integer(self.type) and column.null_count < len(column):
-            self.extremes.update(pc.min_max(column).as_py().values())
+            self.taken.update(pc.min_max(column).as_py().values())
+        elif _is_text(self.type):
+            self.taken.update(text for text in _NULL_TEXTS if pc.any(pc.equal(column, text)).as_py())
 
     def storage(self, has_gaps: bool) -> tuple[np.dtype, Any]:
         """The dtype, and the value that stands for NULL if one is needed."""
         if _is_text(self.type):
-            return np.dtype(object), ""
+            return np.dtype(object), self._null_text() if self.has_nulls or has_gaps else None
+        if "calendar" in self.attrs and np.iinfo(np.int64).max in map(abs, self.taken):
+            raise OutputError(f"{self.name} holds an infinite time. Make it NULL, or cast it to VARCHAR.")
         if _is_complex(self.type):
             return np.dtype("c8" if self.type[0].type == pa.float32() else "c16"), complex(np.nan, np.nan)
         dtype = np.dtype(self.type.to_pandas_dtype())
@@ -104,11 +111,17 @@ class _Variable:
             )
         limits = np.iinfo(dtype)
         # A Zarr v2 fill value of zero is data.
-        if unused := [value for value in (limits.min, limits.max) if value and value not in self.extremes]:
+        if unused := [value for value in (limits.min, limits.max) if value and value not in self.taken]:
             return dtype, unused[0]
         if dtype.itemsize == 8:
             raise OutputError(f"{self.name} leaves no integer to stand for NULL. Cast it to DOUBLE, or use coalesce.")
         return np.dtype(f"i{dtype.itemsize * 2}"), np.iinfo(f"i{dtype.itemsize * 2}").min
+
+    def _null_text(self) -> str:
+        for text in _NULL_TEXTS:
+            if text not in self.taken:
+                return text
+        raise OutputError(f"{self.name} leaves no text to stand for NULL. Give it one with coalesce.")
 
     def values(self, column: pa.Array, dtype: np.dtype, fill: Any) -> np.ndarray:
         if dtype.kind == "c":
@@ -122,14 +135,18 @@ class _Variable:
             # xarray cannot open a store that has an empty array of model dates.
             del attrs["units"], attrs["calendar"]
         elif fill is not None and values.dtype.kind in "iu":
-            attrs["_FillValue"] = values.dtype.type(fill)
-        elif values.nbytes <= MOST_BYTES_IN_MEMORY and "calendar" in attrs:
+            attrs["_FillValue"] = int(fill)
+        elif isinstance(fill, str):
+            attrs["missing_value"] = fill
+        elif (
+            values.nbytes <= MOST_BYTES_IN_MEMORY and values.dtype == np.int64 and " since " in str(attrs.get("units"))
+        ):
             # The coarsest exact unit is what other tools read best.
             unit, since = attrs["units"].split(" ", 1)
             while unit in _COARSER and not (values % _COARSER[unit][0]).any():
                 values, unit = values // _COARSER[unit][0], _COARSER[unit][1]
             attrs["units"] = f"{unit} {since}"
-        return xr.Variable(dims, values, attrs)
+        return xr.Variable(dims, values, attrs, fastpath=True)
 
 
 class Gridder:

@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 
 from sciduck_nb import Error
-from sciduck_nb.session import gridding
+from sciduck_nb.session import gridding, to_zarr
 
 
 @pytest.mark.parametrize("zarr_format", [2, 3])
@@ -82,6 +82,8 @@ def test_nothing_is_replaced_or_left_behind(con, tmp_path, monkeypatch):
         "(SELECT error('no') || 'x' AS v) TO 'old.zarr' (OVERWRITE)": "no",
         "(SELECT [1] AS v) TO 'new.zarr'": "cannot hold v",
         "(SELECT 1 AS \"../v\") TO 'new.zarr'": "another name",
+        "(SELECT 'infinity'::TIMESTAMP AS v) TO 'new.zarr'": "infinite time",
+        "(SELECT unnest(['', '<NULL>', NULL]) AS v) TO 'new.zarr' (DIMS v)": "no text to stand for NULL",
         "(FROM range(2)) TO 'new.zarr'": "Pass dims",
         "(SELECT 1 AS v) TO 'new.zarr' (OVERWRIT)": "Did you mean overwrite",
         "(SELECT 1 AS v) TO 'absent/new.zarr'": "Cannot write",
@@ -112,3 +114,19 @@ def test_missing_model_dates_are_refused(tmp_path):
     with pytest.raises(Error, match="missing model dates"):
         ds.sql("SELECT time, lag(time) OVER (ORDER BY time) AS last FROM ds").to_zarr(tmp_path / "a.zarr", dims="time")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.parametrize("text", ["", "<NULL>"])
+def test_null_text_is_not_empty_text(con, tmp_path, zarr_format, text):
+    query = f"FROM (VALUES (0, 0, '{text}'), (0, 1, NULL), (1, 0, 'a')) t(y, x, s)"
+    con.sql(query).to_zarr(path := tmp_path / "t.zarr", dims=["y", "x"], zarr_format=zarr_format)
+    assert con.sql(f"SELECT s FROM '{path}' ORDER BY y, x").fetchall() == [(text,), (None,), ("a",), (None,)]
+    assert xr.open_zarr(path).s.load().fillna("?").values.tolist() == [[text, "?"], ["a", "?"]]
+
+
+def test_chunks_are_written_in_batches(con, weather, tmp_path, monkeypatch):
+    monkeypatch.setattr(to_zarr, "BATCH_CHUNKS", 5)
+    air = weather.air[:7].reset_coords(drop=True)
+    air.sql("FROM ds").to_zarr(tmp_path / "w.zarr", chunks={"time": 3, "lat": 4, "lon": 5})
+    xr.testing.assert_equal(xr.open_zarr(tmp_path / "w.zarr").air, air)
