@@ -8,6 +8,7 @@ from typing import Any
 from sciduck_nb.plan.classes import Keys, Unfoldable
 from sciduck_nb.plan.frame import Frame, others_in
 from sciduck_nb.plan.measures import Measures, States, decimal_scale
+from sciduck_nb.plan.select import can_probe, coordinates_ref
 from sciduck_nb.plan.view import source_columns
 from sciduck_nb.scan.partials import CELLS
 from sciduck_nb.sql import tree
@@ -24,6 +25,8 @@ _IGNORE_REPEATS = {
     **dict.fromkeys(("min", "max", "bool_and", "bool_or", "any_value"), 1),
     **dict.fromkeys(("arg_min", "arg_max", "min_by", "max_by"), 2),
 }
+#: Their result stays the same when every row is repeated equally often.
+_IGNORE_EVEN_REPEATS = {"median", "approx_count_distinct"}
 _INTEGERS = {"boolean", "tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger", "ubigint"}
 SIZE = "sciduck_size_"
 
@@ -38,31 +41,31 @@ class Aggregates:
         self.per_class: dict[str, dict[Any, tuple[str, Node]]] = defaultdict(dict)
         self._types: dict[Any, Any] = {}
 
-    def rewrite_all(self, calls: list[Node]) -> list[Node]:
-        """The replacement for each call, of the same type."""
-        arguments = [argument for call in calls for argument in tree.arguments_of(call)]
-        self._learn_types(calls, arguments)
-        # Distinct counts go last, when it is known which dimensions the rest of the query divides.
-        counted = {id(call): dim for call in calls if (dim := self._counted_dim(call)) is not None}
-        done = {id(call): self._rewrite(call) for call in calls if id(call) not in counted}
-        done |= {id(call): self._distinct_count(call, counted[id(call)]) for call in calls if id(call) in counted}
-        return [tree.expression(f"CAST(x AS {self._type(call)})", x=done[id(call)]) for call in calls]
+    def rewrite_all(self, calls: list[Node], whole_dims: set[str]) -> list[Node]:
+        """The replacement for each call, of the same type. Each group has all positions of `whole_dims` alike."""
+        self._learn_types(calls, [argument for call in calls for argument in tree.arguments_of(call)])
+        rewritten = [self._on_coordinates(call, whole_dims) or self._rewrite(call) for call in calls]
+        return [
+            tree.expression(f"CAST(x AS {self._type(call)})", x=new) for call, new in zip(calls, rewritten, strict=True)
+        ]
 
-    def _counted_dim(self, call: Node) -> str | None:
-        """For `count(DISTINCT x)` in a query that reads no variable: the one dimension that x varies along."""
-        children = tree.children(call)
-        if not self.labels_only or call["function_name"] != "count" or not call["distinct"] or len(children) != 1:
+    def _on_coordinates(self, call: Node, whole_dims: set[str]) -> Node | None:
+        """A median or distinct count of such dimensions is the same over their coordinates as over the grid."""
+        name, frame, selection = call["function_name"], self.frame, self.frame.scan.selection
+        if not (name in _IGNORE_EVEN_REPEATS or (call["distinct"] and name == "count")) or call.get("filter"):
             return None
-        lowered = self._lower(children[0])
-        dims = self.frame.label_dims(lowered) or []
-        return dims[0] if len(dims) == 1 and not others_in(lowered) else None
-
-    def _distinct_count(self, call: Node, dim: str) -> Node:
-        """Counted along its own dimension where possible, since keeping every axis apart would list the grid."""
-        if self.keys.divide(dim):
-            return self._rewrite(call)
-        count = tree.expression("count(DISTINCT x)", x=self._lower(tree.children(call)[0]))
-        return tree.expression("coalesce(max(x), 0)", x=self._per_class(dim, count))
+        lowered = [self._lower(child) for child in tree.children(call)]
+        dims = tuple(frame.label_dims(lowered) or ())
+        if len(lowered) != 1 or not dims or not whole_dims.issuperset(dims) or others_in(lowered):
+            return None
+        if call.get("schema") or selection is None or not can_probe(frame, dims, lowered, selection):
+            return None
+        aggregate = {**tree.call(name, *lowered), "distinct": call["distinct"]}
+        probe = tree.select([aggregate], coordinates_ref(frame, selection, dims, lowered))
+        if (kept := frame.context.attempt(frame.context.prober.keep, probe)) is None:
+            return None
+        sql = f"CASE WHEN count({CELLS}) > 0 THEN x ELSE {'NULL' if name == 'median' else 0} END"
+        return tree.expression(sql, x=tree.scalar(tree.star(kept.ref("sciduck_kept"))))
 
     def _per_class(self, dim: str, aggregate: Node) -> Node:
         """The column that holds an aggregate over each class of one dimension."""

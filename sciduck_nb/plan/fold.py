@@ -106,10 +106,13 @@ class Fold:
         self._add_group_keys()
         calls = aggregate_calls(frame)
         lowered = [frame.lower(child) for call in calls for child in tree.children(call)]
-        reads = bool(masks or self.selection.comparisons) or any(frame.label_dims([e]) is None for e in lowered)
-        reads |= not self.grid.complete
+        drops_cells = bool(masks or self.selection.comparisons) or not self.grid.complete
+        reads = drops_cells or any(frame.label_dims([e]) is None for e in lowered)
+        whole_dims = {dim for dim in self.grid.dims if not drops_cells and not self.keys.divide(dim)}
         aggregates = Aggregates(frame, self.keys, self.per_cell, labels_only=not reads)
-        replacements = aggregates.rewrite_all(calls)
+        replacements = aggregates.rewrite_all(calls, whole_dims)
+        if self.grid.is_tiny:
+            self.keys.apart.update(self.keys.expressions)
         classes = {dim: self.keys.classes(dim) for dim in self.grid.dims}
         groups = math.prod(len(along.representatives) for along in classes.values())
         if reads and self.selection.count > SMALL_GRID and groups * LEAST_GAIN > self.selection.count:

@@ -58,14 +58,17 @@ def _tables_named(holder: Node) -> list[str]:
 
 
 def _merge(node: Node, context: Context) -> None:
-    table, inner = fold_case(tree.alias_of(node["from_table"])), _take_inner(node)
     context = replace(context, ctes=(*context.ctes, *node["cte_map"]["map"]))
-    if not is_simple(inner) or (below := context.prober.columns(inner["from_table"], context.ctes)) is None:
+    table, inner = fold_case(tree.alias_of(node["from_table"])), _take_inner(node)
+    if not is_simple(inner) or not tree.bindings([inner, *context.ctes]):
+        raise Opaque
+    shown, below = (context.prober.columns(query["from_table"], context.ctes) for query in (node, inner))
+    if shown is None or below is None:
         raise Opaque
     items = [column for item in inner["select_list"] for column in _spelled_out(item, inner, context)]
-    outputs = {fold_case(tree.output_name(item)): item for item in items}
+    outputs = dict(zip(shown, items, strict=False))
     moved = [*items, *tree.conjuncts(inner["where_clause"])]
-    if len(outputs) < len(items) or _bare_names(moved) - below.keys():
+    if len(shown) != len(items) or _bare_names(moved) - below.keys():
         raise Opaque
     subqueries = [part for part in tree.parts([tree.children(node), moved]) if part["class"] == "SUBQUERY"]
     if not all(map(context.definitions.is_row_wise, moved)) or not all(map(context.stands_alone, subqueries)):
@@ -107,7 +110,14 @@ def _spelled_out(item: Node, inner: Node, context: Context) -> list[Node]:
     found = context.prober.bind(tree.select([item], inner["from_table"]), context.ctes)
     if found is None or item["columns"] or item.get("expr") or item["replace_list"] or item["rename_list"]:
         raise Opaque
-    return [tree.column(*filter(None, [item["relation_name"]]), name) for name in found.names]
+    if item["relation_name"] or len(set(map(fold_case, found.names))) == len(found.names):
+        return [tree.column(*filter(None, [item["relation_name"]]), name) for name in found.names]
+    # Both sides of an ON have its columns. Should USING or EXCLUDE have dropped some, the count will not match.
+    aliases = [tree.alias_of(holder[slot]) for holder, slot in leaf_slots(inner, "from_table")]
+    if not all(aliases):
+        raise Opaque
+    stars = [{**tree.expression("*"), "relation_name": alias} for alias in aliases]
+    return [column for star in stars for column in _spelled_out(star, inner, context)]
 
 
 def _bare_names(expressions: list[Node]) -> set[str]:

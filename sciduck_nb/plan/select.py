@@ -1,4 +1,4 @@
-"""Narrows a grid's scan by the conditions on it alone. DuckDB evaluates each one over the coordinates."""
+"""Narrows a grid's scan by the conditions on it alone. DuckDB evaluates all but plain comparisons of numbers."""
 
 from __future__ import annotations
 
@@ -12,11 +12,12 @@ from sciduck_nb.plan.boxes import Boxes
 from sciduck_nb.plan.comparisons import comparisons_in, positions_listed, positions_passing, stored_plainly
 from sciduck_nb.plan.frame import Condition, Frame
 from sciduck_nb.plan.view import source_columns
+from sciduck_nb.scan.reading import loaded, read_positions
 from sciduck_nb.scan.selection import Cells, Selection, Top, compact
 from sciduck_nb.scan.streams import POSITION, coordinates
 from sciduck_nb.sql import tree
 from sciduck_nb.sql.tree import Node
-from sciduck_nb.tables import Field, PositionArray, fold_case
+from sciduck_nb.tables import Field, Piece, PositionArray, Shared, fold_case
 from sciduck_nb.tables.grid import LONGEST_COORDINATE
 
 #: The most cells over which a condition on several dimensions is evaluated, unless one coordinate has more.
@@ -31,7 +32,8 @@ def select(frame: Frame) -> None:
         if condition.lowered is None or not condition.required or condition.others:
             continue
         dims = frame.label_dims(condition.lowered)
-        if dims is None or all(map(_is_position, frame.fields(condition.lowered))):
+        is_position = all(map(_is_position, frame.fields(condition.lowered)))
+        if dims is None or is_position or (len(dims) == 1 and not frame.table.is_tiny):
             selection = _compare(frame, condition, selection)
         if dims is None and not condition.applied:
             selection = _within_limits(frame, condition.lowered, selection)
@@ -51,6 +53,9 @@ def _compare(frame: Frame, condition: Condition, selection: Selection) -> Select
     for comparison in comparisons_in(frame, lowered):
         field = frame.table.by_name[fold_case(comparison.column)]
         span = positions_passing(comparison, field.array.shape[0]) if _is_position(field) else None
+        if span is None and field.is_label and len(field.dims) == 1:
+            values = read_positions(loaded(field).array, [range(field.array.shape[0])], Shared(), Piece())
+            span = compact(np.flatnonzero(comparison.test(values, field.nan_is_null)))
         condition.applied = span is not None or not field.is_label
         if span is not None:
             selection = selection.within(field.dims[0], span)

@@ -81,6 +81,10 @@ RULES = {
         "SELECT $aggregate, $aggregate FROM $table $where",
         "SELECT $aggregate FROM $joined",
         *["SELECT $key AS a, $key AS b, $aggregate, $aggregate FROM $table $where GROUP BY $grouping"] * 2,
+        "SELECT $key AS a, median(lon), count(DISTINCT lat), approx_count_distinct(time), $exact "
+        "FROM $joined GROUP BY a",
+        "WITH j AS (FROM $listed t $side JOIN places p ON t.lon = p.lon) "
+        "SELECT name, lat_1, $exact FROM j $where GROUP BY ALL",
         *["SELECT $labelled $where GROUP BY $grouping"] * 3,
         "SELECT $key AS a, $exact AS e FROM $table $where GROUP BY a HAVING $exact > 1 "
         "ORDER BY e $order, a LIMIT $count",

@@ -19,6 +19,18 @@ def _chunks(rng, variable):
     return tuple(int(rng.integers(max(1, size // 3), size + 1)) for size in variable.shape)
 
 
+def _untidy_grid(rng):
+    """Some have missing and repeated coordinates, infinities and negative zeros."""
+    dataset = generated.grid(rng)[0]
+    flaws = {"lat": [np.nan], "lon": [8], "time": [np.datetime64("NaT")], "u": [np.inf, -np.inf, -0.0, 0, np.nan]}
+    for name, odd in flaws.items():
+        if rng.random() < 0.3:
+            values = dataset[name].values.copy()
+            values.flat[rng.integers(0, values.size, len(odd) + 1)] = [odd[0], *odd]
+            dataset[name] = dataset[name].dims, values
+    return dataset
+
+
 def _days(dataset):
     return ((dataset.time.values - np.datetime64("2000-01-01")) // np.timedelta64(1, "D")).astype("i4")
 
@@ -32,13 +44,14 @@ def _viewed(con, source, query, reference=None):
 
 
 def in_xarray(con, rng, folder):
-    dataset, chunked = generated.grid(rng)
-    con.register("ds", chunked)
+    dataset = _untidy_grid(rng)
+    chunks = dict(zip(dataset.v.dims, _chunks(rng, dataset.v), strict=True))
+    con.register("ds", dataset.chunk(chunks) if rng.random() < 0.7 else dataset)
     return native(ds=dataset)
 
 
 def _in_zarr(con, rng, folder, version):
-    dataset = generated.grid(rng)[0]
+    dataset = _untidy_grid(rng)
     dataset["zone"] = dataset.zone.astype(object)
     encoding = {name: {"chunks": _chunks(rng, variable)} for name, variable in dataset.data_vars.items()}
     if version == 3 and rng.random() < 0.5:
@@ -55,7 +68,7 @@ def _write_netcdf(rng, dataset, path):
 
 
 def in_netcdf(con, rng, folder):
-    dataset = generated.grid(rng)[0]
+    dataset = _untidy_grid(rng)
     _write_netcdf(rng, dataset, folder / "a.nc")
     con.register("ds", folder / "a.nc")
     return native(ds=dataset)

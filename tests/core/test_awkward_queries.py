@@ -96,6 +96,9 @@ SELECT lon, air FROM ds ORDER BY if(lon > 0, 'a', 'A') COLLATE NOCASE, air LIMIT
 FROM ds ORDER BY abs(lat - 25) + abs(lon - 21), air LIMIT 30
 SELECT lon FROM ds EXCEPT ALL SELECT lon FROM places
 SELECT band + avg(air) FROM (SELECT lat // 20 AS band, air FROM ds JOIN places USING (lon)) GROUP BY band
+SELECT median(lat), count(DISTINCT lat) FROM ds WHERE air > 310
+SELECT lat > 25, median(lat) FROM ds GROUP BY 1
+SELECT lon, count(*) FROM (FROM places FULL JOIN ds USING (lon) JOIN (SELECT 10 AS lat) t ON t.lat = ds.lat) GROUP BY 1
 SELECT k, count(air) FROM (SELECT 1 + 1 AS k, air FROM ds JOIN places USING (lon) WHERE lat > 99) GROUP BY ALL
 SELECT lon // 20 AS lat, avg(air) FROM (SELECT lon, air FROM ds JOIN places USING (lon)) GROUP BY lat
 SELECT max(air) AS lat FROM (SELECT -lat AS y, air FROM ds JOIN places USING (lon)) GROUP BY y ORDER BY y LIMIT 2
@@ -121,6 +124,10 @@ SELECT year(time), count(DISTINCT time), count(DISTINCT lat), count(DISTINCT lon
 SELECT count(DISTINCT lat), count(DISTINCT lon), count(*) FROM ds WHERE lat > 99
 SELECT count(DISTINCT lat), count(DISTINCT lon), count(DISTINCT time) FROM ds WHERE lat > lon
 SELECT name FROM places WHERE lon IN (SELECT lon FROM ds)
+SELECT median(lat), median(time), count(DISTINCT (lat, lon)), count(DISTINCT time), avg(air) FROM ds
+SELECT name, median(time), median(lat::VARCHAR), count(DISTINCT lon) FROM ds JOIN places USING (lon) GROUP BY ROLLUP (1)
+SELECT median(lat), approx_count_distinct(lat) FROM ds WHERE lon > 99
+WITH j AS (FROM ds LEFT JOIN places ON ds.lon = places.lon) SELECT lon, lon_1, avg(air) FROM j GROUP BY ALL
 SELECT DISTINCT ON (year(time)) time, lat FROM ds ORDER BY year(time), month(time) DESC, lat
 WITH j AS (FROM ds JOIN places USING (lon)) SELECT name, month(time), avg(air) AS air FROM j GROUP BY ALL ORDER BY ALL
 WITH p AS (FROM places WHERE weight < 4), j AS (SELECT g.*, upper(name) AS site FROM ds g JOIN p ON g.lon = p.lon), c AS (SELECT site, time, air - 273 AS air FROM j WHERE lat > 5) SELECT site, max(air) AS air FROM c WHERE year(time) = 2001 GROUP BY site HAVING count(air) > 1 ORDER BY air, site LIMIT 2
