@@ -1,8 +1,13 @@
-"""The fixed costs: starting a process, and one small query through each door. python -m tests.benchmarks.doors"""
+"""Fixed costs: a small query through each door, a new process, LIMIT and Ctrl-C. python -m tests.benchmarks.doors"""
 
+import signal
 import subprocess
 import sys
+import threading
+import time
 
+import xarray as xr
+import zarr
 from IPython.core.interactiveshell import InteractiveShell
 
 import sciduck_nb
@@ -23,6 +28,32 @@ THEIRS = (
 
 def process(code):
     return timed(lambda: subprocess.run([sys.executable, "-W", "ignore", "-c", code], check=True))[0]
+
+
+def interrupted(result):
+    """Seconds from Ctrl-C, half a second into a query, until the connection has answered another."""
+    sent = []
+    threading.Timer(0.5, lambda: (sent.append(time.perf_counter()), signal.raise_signal(signal.SIGINT))).start()
+    try:
+        result.fetchall()
+    except KeyboardInterrupt:
+        assert sciduck_nb.sql("SELECT 1").fetchall() == [(1,)]
+        return time.perf_counter() - sent[0]
+    raise AssertionError("The query ended first.")
+
+
+def huge():
+    path = str(DATA / "huge.zarr")
+    layout = {"shape": (5000, 1000, 1000), "chunks": (1, 100, 100), "dimension_names": ("t", "y", "x")}
+    zarr.open_group(path, mode="w").create_array("v", dtype="f4", fill_value=1, **layout)
+    opened = xr.open_zarr(path, consolidated=False)
+    report = Report("500,000 chunks", ["by path", "ds.sql"])
+    doors = {"by path": lambda query: sciduck_nb.sql(query, tables={"ds": path}), "ds.sql": opened.sql}
+    first = {door: timed(lambda: submit("SELECT v FROM ds LIMIT 5").fetchall()) for door, submit in doors.items()}
+    assert all(rows == [(1,)] * 5 for _, rows in first.values())
+    report.add("LIMIT 5", {door: seconds for door, (seconds, _) in first.items()})
+    for name, query in {"a fold": "SELECT avg(v) FROM ds", "rows": "SELECT approx_quantile(v, 0.5) FROM ds"}.items():
+        report.add(f"Ctrl-C in {name}", {door: interrupted(submit(query)) for door, submit in doors.items()})
 
 
 def main():
@@ -54,6 +85,7 @@ def main():
     for name in ("rows", "aggregate"):
         job = {"path": path, "query": QUERIES[name].format("ds")}
         report.add(f"first {name}", {"ours": process(OURS.format(**job)), "xarray-sql": process(THEIRS.format(**job))})
+    huge()
 
 
 if __name__ == "__main__":
