@@ -5,6 +5,7 @@ from __future__ import annotations
 import fnmatch
 import glob
 from collections.abc import Sequence
+from contextlib import suppress
 
 from sciduck_nb.errors import LimitError
 from sciduck_nb.storage.location import ListingRefused, Location, NotListable, for_each
@@ -31,7 +32,7 @@ class Search:
                 found = [(*trail, part) for trail in found]
         # A literal name was never listed, and a listed one on disk may be a broken link.
         if not self.root.remote or not glob.has_magic(parts[-1]):
-            exist = for_each(lambda location: location.exists(), self._locations(found))
+            exist = for_each(_exists, self._locations(found))
             found = [trail for trail, exists in zip(found, exist, strict=True) if exists]
         return sorted(map("/".join, found))
 
@@ -53,20 +54,37 @@ class Search:
         raise LimitError(f"** goes more than {DEEPEST} folders deep under {self.root}. Name the levels with * instead.")
 
     def _inside(self, folders: list[Trail], pattern: str) -> list[tuple[Trail, bool]]:
-        def entries(folder: Location) -> dict[str, bool]:
-            try:
-                return folder.entries()
-            except (FileNotFoundError, NotADirectoryError):
-                return {}
-            except NotListable as error:
-                # An empty or absent folder has no index, even on a server that lists others.
-                if len(folders) == 1 or isinstance(error, ListingRefused):
-                    raise
-                return {}
-
+        listings = for_each(_entries, self._locations(folders))
         return [
             ((*folder, name), is_folder)
-            for folder, names in zip(folders, for_each(entries, self._locations(folders)), strict=True)
+            for folder, names in zip(folders, listings, strict=True)
             for name, is_folder in names.items()
             if fnmatch.fnmatchcase(name, pattern) and (self.hidden or pattern[0] == "." or name[0] != ".")
         ]
+
+
+def _entries(folder: Location) -> dict[str, bool]:
+    """Nothing, only for a folder that is known to be empty or absent."""
+    try:
+        return folder.entries()
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except NotListable as error:
+        # A web server answers 404 both for an absent folder and for one with no index. The folder above tells which.
+        with suppress(NotListable):
+            is_top = str(folder.parent) == str(folder)
+            if not (is_top or isinstance(error, ListingRefused) or folder.name in _entries(folder.parent)):
+                return {}
+        raise
+
+
+def _exists(location: Location) -> bool:
+    if location.remote:
+        return location.exists()
+    try:
+        location.size()
+    except PermissionError:
+        raise  # `exists` would pass over a folder that may not be entered.
+    except OSError:
+        return False
+    return True

@@ -150,6 +150,10 @@ class LocalLocation(Location):
     def children(self) -> list[str]:
         return sorted(os.listdir(self.local_path))
 
+    def entries(self) -> dict[str, bool]:
+        with os.scandir(self.local_path) as entries:
+            return {e.name: os.path.isdir(e) if e.is_symlink() else e.is_dir() for e in entries}
+
     def links(self) -> set[str]:
         with os.scandir(self.local_path) as entries:
             return {entry.name for entry in entries if entry.is_symlink()}

@@ -26,6 +26,7 @@ class _Seen:
     """What replies have shown of an object, which saves asking and exposes a change between two reads."""
 
     status: Status | None = None
+    #: False when a reply has shown `status` since the last stamp.
     stamped: bool = False
     #: All of it, from a server that ignores ranges.
     whole: Reply | None = None
@@ -146,4 +147,5 @@ class RemoteLocation(Location):
             raise OSError(f"{self} refused a range that lies inside it")
         if len(reply.data) > (span.stop or 0) - span.start and len(reply.data) == now.size:
             seen.whole = reply
+        seen.stamped = False
         return reply

@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import pytest
 
 distributed = pytest.importorskip("distributed")
@@ -13,8 +15,9 @@ def local_cluster(**options):
 
 @pytest.fixture(scope="package")
 def cluster():
-    with local_cluster() as running:
-        yield running
+    yield (running := local_cluster())
+    with suppress(TimeoutError):  # dask gives a worker five seconds to end, and has killed it by then.
+        running.close()
 
 
 @pytest.fixture

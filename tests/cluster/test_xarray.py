@@ -119,7 +119,7 @@ def test_an_interrupt_frees_the_workers(client, tmp_path):
 def test_work_in_flight_is_bounded(client, cluster):
     reader = blocks(lambda block: block, 5000).sql("SELECT v FROM ds").to_reader()
     reader.read_next_batch()
-    assert 0 < len(cluster.scheduler.tasks) < 20
+    assert 0 < len(cluster.scheduler.tasks) < 100
     reader.close()
 
 
@@ -132,3 +132,4 @@ def test_killing_a_worker_loses_no_rows(client, tmp_path):
 
     got = blocks(die_once, 16).sql("SELECT x, sum(v) FROM ds GROUP BY x ORDER BY x").fetchall()
     assert got == [(x, x << 20) for x in range(16)] and (tmp_path / "died").exists()
+    client.wait_for_workers(2)

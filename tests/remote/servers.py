@@ -6,11 +6,12 @@ import hashlib
 import hmac
 import json
 import os
+import random
 import shutil
 import socket
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -40,8 +41,10 @@ def program(name, package):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """Below the ports that the kernel hands out, so that no other test takes it before its server does."""
+    while True:
+        with suppress(OSError), socket.create_server(("127.0.0.1", random.SystemRandom().randrange(10000, 32000))) as s:
+            return s.getsockname()[1]
 
 
 @contextmanager
@@ -135,7 +138,11 @@ def sshd(folder, home, sessions=10):
         "KbdInteractiveAuthentication no\nDisableForwarding yes\nSubsystem sftp internal-sftp -R\n"
         "ForceCommand internal-sftp -R\n"
     )
-    with running([binary, "-D", "-f", home / "config"], lambda: listening(port)):
+    command = [binary, "-D", "-f", home / "config"]
+    # From 9.8 on, sshd shuts a client out for a while after several failed logins in quick succession.
+    if "persourcepenalties" in subprocess.check_output([*command, "-T"], text=True).lower():
+        command += ["-o", "PerSourcePenalties=no"]
+    with running(command, lambda: listening(port)):
         login = f"TYPE sftp, SCOPE 'sftp://127.0.0.1/', PORT {port}, USERNAME '{user}'"
         secret = f"{login}, KEY_PATH '{home}/key', KNOWN_HOSTS_PATH '{home}/known_hosts'"
         yield Served(f"sftp://127.0.0.1:{port}{folder}", secret, {"login": login, "home": home, "port": port})

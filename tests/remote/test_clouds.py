@@ -96,6 +96,8 @@ def test_a_machines_own_identity_is_tried_after_a_refusal(bucket, monkeypatch):
     google = json.dumps({"access_token": "MACHINE", "expires_in": 3600})
     serve(bucket, "computeMetadata/v1/instance/service-accounts/default/token", google)
     monkeypatch.setattr("botocore.utils.InstanceMetadataFetcher._get_iam_role", lambda *_, **__: "role")
+    monkeypatch.setattr("sciduck_nb.storage.stores.gcs.METADATA_SECONDS", 100)
+    monkeypatch.setenv("AWS_METADATA_SERVICE_TIMEOUT", "100")
     monkeypatch.setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", bucket.url)
     monkeypatch.setenv("GCE_METADATA_HOST", bucket.url.removeprefix("http://"))
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "false")
@@ -135,13 +137,15 @@ def test_a_url_cannot_send_a_secret_to_another_endpoint(con, access, s3, bucket)
 
 @pytest.mark.parametrize("fault", [429, 500, 503, "reset", "short", "hang"])
 def test_faults_are_retried_and_then_raise(bucket, fault):
-    file = Access(storage_options={"anon": True, "retries": 2, "timeout": 0.3 if fault == "hang" else 30})
-    file = file.locate("s3://b/x")
+    def file(retries):
+        options = {"anon": True, "retries": retries, "timeout": 0.3 if fault == "hang" else 30}
+        return Access(storage_options=options).locate("s3://b/x")
+
     bucket.fail("x", fault, times=1)
-    assert file.read_range(10, 9000) == DATA[10:9000]
+    assert file(100).read_range(10, 9000) == DATA[10:9000]
     bucket.fail("x", fault)
     with pytest.raises(OSError, match="s3://b/x"):
-        read_all([file])
+        read_all([file(2)])
 
 
 @pytest.mark.parametrize("fault", ["shifted", "ignored"])

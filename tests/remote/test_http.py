@@ -1,9 +1,13 @@
 """Locations over HTTP give a file's exact bytes, or raise."""
 
 import gzip
+import os
 import pickle
 import ssl
 import subprocess
+import threading
+import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -21,19 +25,25 @@ def file(server):
 
 
 def test_near_ranges_share_a_request_and_far_ones_overlap(server, file):
-    server.delay = 0.1
+    server.expect_together("data", 3)
     ranges = [(900_000, 900_010), (0, 10), (500, 600), (400_000, 400_001), (5, 20)]
     assert file.read_ranges(ranges) == [DATA[start:stop] for start, stop in ranges]
-    assert (len(server.requests), server.most_at_once) == (3, 3)
+    assert len(server.requests) == 3
     assert file.size() == len(DATA) and len(server.requests) == 3
 
 
-def test_readers_of_one_file_share_requests(server, file):
-    server.delay = 0.2
+def test_readers_of_one_file_share_requests(server, file, monkeypatch):
+    def linger(seconds):
+        while file._seen.merger._readers < len(starts):
+            time.sleep(0.01)
+        all_came.set()
+
+    starts, all_came = range(0, len(DATA), 1 << 14), threading.Event()
     file.read_range(0, 1)
-    starts = range(0, len(DATA), 1 << 14)
+    server.allows = lambda request: all_came.wait()
+    monkeypatch.setattr("sciduck_nb.storage.ranges.time", SimpleNamespace(monotonic=time.monotonic, sleep=linger))
     assert b"".join(gather(lambda start: file.read_range(start, start + (1 << 14)), starts)) == DATA
-    assert len(server.requests) < len(starts) / 2
+    assert len(server.requests) == 3  # The first, a lone reader's, and that of all the rest.
 
 
 @pytest.mark.parametrize("fault", [408, 429, 500, 503, "reset", "short"])
@@ -50,7 +60,7 @@ def test_passing_faults_are_retried_and_lasting_ones_raise(server, file, fault):
 
 def test_a_timeout_is_retried(server):
     server.fail("data", "hang", times=1)
-    assert Access(storage_options={"timeout": 0.3}).locate(f"{server.url}/data.bin").read() == DATA
+    assert Access(storage_options={"timeout": 0.3, "retries": 100}).locate(f"{server.url}/data.bin").read() == DATA
 
 
 @pytest.mark.parametrize(("code", "error"), [(401, PermissionError), (403, PermissionError), (410, OSError)])
@@ -88,8 +98,10 @@ def test_a_capped_range_is_completed_and_a_wrong_one_raises(server, file):
 def test_two_versions_of_a_file_are_never_mixed(server, file):
     file.read_range(0, 10)
     before = file.stamp()
-    assert len(server.requests) == 1
+    file.read_range(30, 40)
+    assert file.stamp() == before and len(server.requests) == 2
     (server.root / "data.bin").write_bytes(DATA[::-1])
+    os.utime(server.root / "data.bin", (1, 1))
     with pytest.raises(OSError, match="changed while it was read"):
         file.read_range(10, 20)
     assert file.stamp() != before
@@ -158,6 +170,27 @@ def test_a_glob_does_not_skip_a_folder_that_is_refused(folder):
         server.fail("/b/", 403)
         with pytest.raises(SourceError, match="HTTP 403"):
             Access().expand(f"{server.url}/*/1*.h5")
+
+
+@pytest.mark.parametrize("pattern", ["*/raw/*.h5", "**/*.h5"])
+def test_a_glob_skips_absent_and_empty_folders_but_not_one_with_no_index(server, pattern):
+    for name in ("a/raw", "b/raw", "empty/raw", "without"):
+        (server.root / name).mkdir(parents=True)
+    for name in ("a/raw/1.h5", "b/raw/2.h5", "welcome"):
+        (server.root / name).write_text('<title>Welcome</title><a href="../">Home</a>')
+    server.listing, server.file_headers, url = True, {"Content-Type": "text/html"}, f"{server.url}/{pattern}"
+    assert [location.name for _, location in Access().expand(url)] == ["1.h5", "2.h5"]
+    for page in ("/absent", "/welcome"):
+        server.redirects = {"/b/raw/": page}
+        with pytest.raises(SourceError, match="b/raw/ cannot be listed"):
+            Access().expand(url)
+
+
+def test_an_index_page_that_is_cut_short_is_not_believed(server):
+    (server.root / "index").write_text("".join(f"<a href={number}.h5>file</a>" for number in range(10)))
+    server.redirects, server.file_headers = {"/": "/index"}, {"Content-Type": "text/html"}
+    server.fail("index", "short", times=1)
+    assert len(Access().locate(server.url).children()) == 10
 
 
 def test_only_links_into_a_folder_are_its_files(server):

@@ -50,10 +50,10 @@ def test_one_time_step_takes_at_most_ten_requests(con, web, version):
 
 @pytest.mark.parametrize("select", ["sum(v)", "v"])
 def test_waits_overlap(con, web, select):
-    web.delay = 0.2
+    web.expect_together("/v/", 16)
+    con.sql("CREATE SECRET (TYPE http, TIMEOUT 3600)")
     got = con.sql(f"SELECT {select} AS v FROM '{web.url}/v2.zarr'").to_arrow()["v"]
     np.testing.assert_allclose(got, VALUES.ravel() if select == "v" else [VALUES.sum()])
-    assert web.most_at_once >= 16
 
 
 def test_only_404_is_an_unwritten_chunk(con, web):
@@ -87,6 +87,7 @@ def test_a_read_that_hangs_can_be_interrupted_and_starves_nothing(con, web, hang
 def test_the_process_ends_though_a_task_never_does():
     script = """if True:
         import signal, threading, dask.array, xarray, sciduck_nb
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         def hang(block):
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
             threading.Event().wait()

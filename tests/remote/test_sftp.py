@@ -40,8 +40,9 @@ def test_an_agent(read, sftp, monkeypatch):
     with pytest.raises(PermissionError, match="No SSH agent"):
         read(f"USE_AGENT true, {KNOWN}")
     path = sftp.details["home"] / "agent"
-    with servers.running([servers.program("ssh-agent", "OpenSSH"), "-D", "-a", path], path.exists):
-        monkeypatch.setenv("SSH_AUTH_SOCK", str(path))
+    monkeypatch.setenv("SSH_AUTH_SOCK", str(path))
+    agent = [servers.program("ssh-agent", "OpenSSH"), "-D", "-a", path]
+    with servers.running(agent, lambda: subprocess.run(["ssh-add", "-l"], capture_output=True).returncode == 1):
         subprocess.run(["ssh-add", "-q", path.with_name("host"), path.with_name("key")], check=True)
         assert read(f"USE_AGENT true, {KNOWN}") == DATA[5:50]
 

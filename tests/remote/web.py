@@ -57,6 +57,17 @@ class WebServer(ThreadingHTTPServer):
         """
         self._faults.append([part, fault, times])
 
+    def expect_together(self, part, count):
+        """Answer no request whose path contains `part` until `count` have come. A serial client waits for ever."""
+
+        def allows(request):
+            while sum(part in other.path for other in self.requests) < count and part in request.path:
+                if self.closing.wait(0.01):
+                    return False
+            return True
+
+        self.allows = allows
+
     def heal(self):
         self._faults.clear()
 
@@ -122,7 +133,7 @@ class _Handler(BaseHTTPRequestHandler):
         elif target.is_dir() and server.listing:
             names = ["../", *(child.name + "/" * child.is_dir() for child in target.iterdir())]
             page = "".join(f'<a href="{quote(name)}">{html.escape(name)}</a>\n' for name in names)
-            self.answer(200, {"Content-Type": "text/html"}, page.encode())
+            self.answer(200, {"Content-Type": "text/html"}, f"<title>Index of a folder</title>{page}".encode())
         else:
             self.answer(404)
 

@@ -13,6 +13,9 @@ import urllib3
 from sciduck_nb.storage.stores.bucket import endpoint_url
 from sciduck_nb.storage.stores.s3 import S3Store
 
+#: How long a refusal waits on a machine that is not Google's.
+METADATA_SECONDS = 2
+
 
 class GcsStore(S3Store):
     def default_endpoint(self) -> str:
@@ -60,5 +63,6 @@ def _machine_token() -> dict[str, Any]:
     """obstore can ask for this too, but would retry for a long time on a machine that is not Google's."""
     host = os.environ.get("GCE_METADATA_HOST", "metadata.google.internal")
     url = f"http://{host}/computeMetadata/v1/instance/service-accounts/default/token"
-    reply = urllib3.request("GET", url, headers={"Metadata-Flavor": "Google"}, timeout=2, retries=False).json()
+    headers = {"Metadata-Flavor": "Google"}
+    reply = urllib3.request("GET", url, headers=headers, timeout=METADATA_SECONDS, retries=False).json()
     return {"token": reply["access_token"], "expires_at": datetime.now(UTC) + timedelta(seconds=reply["expires_in"])}

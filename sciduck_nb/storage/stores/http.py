@@ -23,11 +23,12 @@ T = TypeVar("T")
 Response = urllib3.BaseHTTPResponse
 #: A server that ignores Range may send this much whole. Past it, every read would be a download.
 LARGEST_UNRANGED = 64 << 20
-LARGEST_PAGE = 64 << 20
 LARGEST_DECODED = 512 << 20
 MOST_REDIRECTS = 10
 _CONTENT_RANGE = re.compile(r"bytes[ =](?:(\d+)-(\d+)|\*)/(\d+|\*)")
-_LINK = re.compile(r"""<a\s[^>]*?href=(["'])(.*?)\1""", re.IGNORECASE)
+_LINK = re.compile(r"""<a\s[^<>]*?href\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s>]+))""", re.IGNORECASE)
+#: This tells an empty folder from one whose own home page hides its files.
+_INDEX_TITLE = re.compile(r"<title>\s*(Index of|Directory listing)", re.IGNORECASE)
 
 
 def _hide_signatures(record: logging.LogRecord) -> bool:
@@ -70,7 +71,7 @@ class HttpStore(Store):
         folder = f"{key}/" if key else ""
 
         def page(response: Response) -> bytes:
-            return response.read(LARGEST_PAGE) if "html" in response.headers.get("Content-Type", "") else b""
+            return self._decoded(folder, response) if "html" in response.headers.get("Content-Type", "") else b""
 
         try:
             text = self.request(key, self.address(folder), {}, page).decode(errors="replace")
@@ -79,12 +80,12 @@ class HttpStore(Store):
         except PermissionError as error:
             raise ListingRefused(f"{self.origin.url(folder)} cannot be listed. {error}") from None
         base, found = self.origin.url(folder), {}
-        for _, link in _LINK.findall(text):
+        for link in map("".join, _LINK.findall(text)):
             target = unquote(urljoin(base, html.unescape(link)).partition("#")[0].partition("?")[0])
             name = target.removeprefix(unquote(base))
             if name != target and name.strip("/") and "/" not in name[:-1]:
                 found[name.rstrip("/")] = name.endswith("/")
-        if not found:
+        if not found and not _INDEX_TITLE.search(text):
             raise NotListable(f"{base} cannot be listed: the server gives no index of it")
         return found
 
@@ -161,10 +162,13 @@ class HttpStore(Store):
         # Some servers label a .gz file as encoded; its reader expects it as stored.
         if "Content-Encoding" not in response.headers or key.endswith("gz"):
             return Reply(response.read(decode_content=False), 0, _status(response))
+        return Reply(self._decoded(key, response), 0, _status(response))
+
+    def _decoded(self, key: str, response: Response) -> bytes:
         data = response.read(LARGEST_DECODED)
         if response.read(1):
-            raise OSError(f"{self.origin.url(key)} is sent compressed, and expands past {LARGEST_DECODED >> 20} MiB")
-        return Reply(data, 0, _status(response))
+            raise OSError(f"The reply for {self.origin.url(key)} expands past {LARGEST_DECODED >> 20} MiB")
+        return data
 
     def _part(self, key: str, span: slice, response: Response) -> Reply:
         status = _status(response)
