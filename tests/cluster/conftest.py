@@ -1,5 +1,6 @@
 from contextlib import suppress
 
+import dask
 import pytest
 
 distributed = pytest.importorskip("distributed")
@@ -15,7 +16,9 @@ def local_cluster(**options):
 
 @pytest.fixture(scope="package")
 def cluster():
-    yield (running := local_cluster())
+    # By default, a killed worker that takes over 15 seconds to come back is given up for good.
+    with dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}):
+        yield (running := local_cluster())
     with suppress(TimeoutError):  # dask gives a worker five seconds to end, and has killed it by then.
         running.close()
 
