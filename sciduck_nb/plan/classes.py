@@ -85,7 +85,7 @@ class Keys:
             return coded
         for expression in expressions:
             context.run_once(expression)
-        sql = f"SELECT min({POSITION}0) OVER (PARTITION BY 1) FROM source ORDER BY {POSITION}0"
+        sql = f"SELECT min({POSITION}0) OVER (PARTITION BY 1) FROM source ORDER BY {POSITION}0 ASC"
         probe = tree.query(sql, source=coordinates_ref(self.frame, selection, (dim,), expressions))
         probe["select_list"][0]["partitions"] = expressions
         found = context.attempt(context.prober.arrow, probe)

@@ -216,7 +216,7 @@ class Fold:
         positions, context = self.selection.positions[dim], self.frame.context
         rows = coordinates(self.grid, Selection({dim: positions}), [dim], sorted(source_columns(aggregates)))
         source = self.frame.as_source(rows.append_column(CLASS, pa.array(classes.of(as_array(positions)))))
-        probe = tree.query(f"SELECT 1 FROM source GROUP BY {CLASS} ORDER BY {CLASS}", source=source)
+        probe = tree.query(f"SELECT 1 FROM source GROUP BY {CLASS} ORDER BY {CLASS} ASC", source=source)
         found = context.attempt(context.prober.arrow, {**probe, "select_list": aggregates})
         if found is None:
             raise Unfoldable(f"an aggregate of {dim} cannot be evaluated for all its values")

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from sciduck_nb import engine
+from sciduck_nb.errors import listed
 from sciduck_nb.plan.classes import Unfoldable
 from sciduck_nb.plan.comparisons import SQL_TYPES, comparisons_in, stored_plainly
 from sciduck_nb.plan.frame import Frame, others_in
@@ -43,6 +44,8 @@ class Measures:
     frame: Frame
 
     def __post_init__(self) -> None:
+        if replaced := self.frame.context.definitions.replaced():
+            raise Unfoldable(f"a macro has the name of DuckDB's own {listed(sorted(replaced))}")
         self.by_signature: dict[Any, Measure] = {}
         self.renderer = Renderer(self.frame.context.prober.engine, self.frame.context.prober.monitor)
         self.inputs: set[str] = set()

@@ -110,10 +110,22 @@ class Definitions:
         self._version: int | None = None
         self._functions: dict[str, Function] = {}
         self.pins: dict[str, Any] = {}
+        # Listing functions is slow, and a new database in memory has none of its own.
+        is_stored = engine.rows("SELECT 1 FROM duckdb_databases() WHERE path IS NOT NULL")
+        self._replaced: set[str] | None = None if is_stored else set()
+
+    def replaced(self) -> set[str]:
+        """The built-in functions whose names a macro has taken."""
+        if self._replaced is None:
+            macros = (
+                "SELECT lower(function_name) FROM duckdb_functions() WHERE function_type = 'macro' AND NOT internal"
+            )
+            self._replaced = {name for (name,) in self.engine.rows(macros)} & builtins().keys()
+        return self._replaced
 
     def function(self, name: str) -> Function | None:
         name = fold_case(name)
-        if name in builtins():
+        if name in builtins() and name not in self.replaced():
             return builtins()[name]
         if not name.isidentifier() and len(name) < 4:
             return None
@@ -122,7 +134,7 @@ class Definitions:
         return self._functions.get(name)
 
     def forget(self) -> None:
-        self._version = None
+        self._version = self._replaced = None
 
     def release_unused_pins(self) -> None:
         if self.pins:

@@ -6,6 +6,7 @@ import pytest
 import xarray as xr
 
 import sciduck_nb
+from tests.conftest import OFFLINE
 from tests.oracle import assert_same, native
 
 PLACES = pd.DataFrame({"lon": [0, 10, 10, None, 99], "name": list("abcde"), "weight": [1, 2, 3, 4, None]})
@@ -153,6 +154,33 @@ def tables():
 def test_same_as_duckdb(tables, query):
     sources, reference = tables
     assert_same(sciduck_nb.sql(query, tables=sources), reference, query)
+
+
+@pytest.mark.parametrize(
+    ("setup", "query"),
+    [
+        ("SET default_order = 'DESC'", "SELECT month(time) < 4, avg(air) FROM ds GROUP BY 1"),
+        ("SET default_order = 'DESC'", "SELECT year(time), max(time) FROM ds GROUP BY 1"),
+        ("SET default_order = 'DESC'", "SELECT lon, air FROM ds ORDER BY lon, air LIMIT 3"),
+        ("SET integer_division = true", "SELECT lon / 30 AS k, avg(air), avg(air::INT / 2) AS a FROM ds GROUP BY 1"),
+        ("CREATE MACRO weighted_avg(w, x) AS sum(w * x) / sum(w)", "SELECT weighted_avg(lat, air) FROM ds"),
+        ("CREATE MACRO log(x) AS ln(x)", "SELECT avg(log(air)) FROM ds WHERE log(lat + 1) > 3"),
+        ("CREATE MACRO sum(x) AS max(x)", "SELECT count(air) FROM ds"),
+    ],
+)
+def test_follows_the_settings_and_macros_of_its_connection(con, tables, setup, query):
+    sources, _ = tables
+    reference = native(ds=sources["ds"])
+    reference.execute(setup)
+    con.sql(setup)
+    assert_same(con.sql(query, tables=sources), reference, query)
+
+
+def test_a_stored_macro_that_replaces_a_function_is_followed(tables, tmp_path):
+    with sciduck_nb.connect(str(tmp_path / "a.db"), **OFFLINE) as con:
+        con.sql("CREATE MACRO log(x) AS 7")
+    with sciduck_nb.connect(str(tmp_path / "a.db"), **OFFLINE) as con:
+        assert con.sql("SELECT max(log(air) + 0 * air) FROM ds", tables=tables[0]).fetchall() == [(7,)]
 
 
 @pytest.mark.parametrize("query", FOLDED.strip().splitlines())

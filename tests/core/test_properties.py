@@ -17,6 +17,10 @@ from tests.core.stored import FORMATS
 from tests.oracle import assert_same, native
 
 SEEDS = int(os.environ.get("SCIDUCK_SEEDS", 1))
+SETTINGS = [
+    "default_order = 'DESC'", "default_null_order = 'NULLS_FIRST'", "preserve_insertion_order = false",
+    "arrow_lossless_conversion = true", "arrow_output_version = '1.4'; SET produce_arrow_string_view = true",
+]  # fmt: skip
 seeded = pytest.mark.parametrize("seed", range(6 * SEEDS))
 
 
@@ -36,6 +40,9 @@ def prepared(con, seed, format, folder, monkeypatch):
     monkeypatch.setattr(fold, "FEWEST_CELLS", int(rng.choice([0, 0, 0, 100])))
     reference = FORMATS[format](con, rng, folder)
     grammar = Grammar(rng, reference)
+    for setting in SETTINGS:
+        for connection in (con, reference) if rng.random() < 0.15 else ():
+            connection.sql(f"SET {setting}")
     for name, table in grammar.small_tables().items():
         con.register(name, table)
         reference.from_df(table).create(name)
