@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,7 @@ from sciduck_nb.sql.context import Inlinable
 from sciduck_nb.sql.definitions import Definition
 from sciduck_nb.sql.render import Ctes, Prober
 from sciduck_nb.sql.tree import Node
-from sciduck_nb.storage import Access
+from sciduck_nb.storage import Access, redact
 from sciduck_nb.tables import Collection, Table, fold_case
 
 
@@ -47,6 +48,7 @@ def evaluate(function: Node, prober: Prober, ctes: Ctes, access: Access, query: 
         else:
             computed[number] = value
     if computed:
+        bind_signed_urls(list(computed.values()))
         items = [item for value in computed.values() for item in (value, tree.call("typeof", value))]
         try:
             (row,) = prober.rows(tree.select(items), ctes)
@@ -71,6 +73,17 @@ def evaluate(function: Node, prober: Prober, ctes: Ctes, access: Access, query: 
 
     call.compute = compute
     return call
+
+
+def bind_signed_urls(holder: Any) -> None:
+    """Turns them into parameters, which DuckDB leaves out of its query log and of column names."""
+    for part in list(tree.walk(holder)):
+        if part.get("class") == "CONSTANT" and redact(text := part.get("literal", {}).get("text", "")) != text:
+            tree.overwrite(part, _parameter(text))
+
+
+#: Equal texts give one parameter, so that an expression still matches its copy in GROUP BY.
+_parameter = functools.lru_cache(tree.parameter)
 
 
 def _is_table(value: Any) -> bool:

@@ -90,7 +90,7 @@ class Resolver:
         for item, original in before:
             starred = any(part["class"] == "STAR" for part in tree.parts(original))
             if not starred and (item != original or _needs_name(item, scope)):
-                item["alias"] = tree.output_name(original) or tree.expression_sql(original)
+                item["alias"] = tree.output_name(original) or redact(tree.expression_sql(original))
         return scope.outputs()
 
     def _expressions(self, holder: Any, scope: Scope, level: Level) -> None:
@@ -107,6 +107,8 @@ class Resolver:
                 body = self._expand(macro, expression, level)[0]
                 tree.overwrite(expression, body["select_list"][0])
                 continue
+            elif expression["class"] == "FUNCTION" and formats.table_function(fold_case(expression["function_name"])):
+                calls.bind_signed_urls(expression)
             rewrites.expression(expression, scope)
 
     def _macro(self, function: Node) -> Definition | None:

@@ -114,14 +114,16 @@ def select(scope: Scope) -> None:
         if not (natural or join.get("using_columns")):
             continue
         sides = [_relations(scope, join, side) for side in ("left", "right")]
+        using = set(map(fold_case, join.get("using_columns", ())))
         for near, far in (sides, sides[::-1]):
-            singles = {
+            # The name is tested first, since a column's type can cost a read.
+            keys = {
                 name
                 for relation in near
                 for name, origin in relation.outputs.items()
+                if natural or name in using
                 if _is_single(origin.column) and _is_coordinate(origin.column) and origin.relation != "averaged"
             }
-            keys = singles if natural else singles & set(map(fold_case, join["using_columns"]))
             for relation in far if keys else ():
                 _narrow(relation, keys, scope)
 
