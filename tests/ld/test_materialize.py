@@ -1,5 +1,7 @@
 import os
 import shutil
+import signal
+import threading
 
 import duckdb
 import pyarrow as pa
@@ -8,6 +10,8 @@ import pytest
 
 from sciduck_nb import OutputError, ReadError
 from sciduck_nb.formats.ld import outputs, pairs
+from sciduck_nb.quoting import quote_text
+from tests.faults import outcomes
 from tests.ld.truth import MATRIX, REQUESTS, ROWS, TABLE, expected_pairs, listed_requests
 
 CALL = "hail_ld_materialize($ht, $bm, $requests, $ld, $status)"
@@ -125,3 +129,36 @@ def test_unsafe_outputs_are_refused(con, paths, tmp_path, status, message):
     with pytest.raises(OutputError, match=message):
         con.sql(f"FROM {CALL}", paths | copies | {"status": tmp_path / status})
     assert contents(paths) == {}
+
+
+def test_a_full_disk_or_no_permission_changes_nothing(paths, tmp_path):
+    def call(**changes):
+        return f"FROM hail_ld_materialize({', '.join(quote_text(str(path)) for path in (paths | changes).values())})"
+
+    paths["ld"].write_text("old")
+    (locked := tmp_path / "locked").mkdir(0o500)
+    unreadable = shutil.copytree(MATRIX, tmp_path / "ld.bm")
+    for part in (unreadable / "parts").iterdir():
+        part.chmod(0)
+    full, refused, unread = outcomes([call(), call(status=locked / "s"), call(bm=unreadable)], file_bytes=20_000)
+    assert "it's ld" in full and "Nothing was changed" in full
+    assert "Permission denied. Nothing was changed" in refused
+    assert "Permission denied" in unread and "ld.bm/parts" in unread
+    assert contents(paths) == {"it's ld": b"old"}
+
+
+def test_an_interrupt_changes_nothing(con, paths, monkeypatch):
+    paths["ld"].write_text("old")
+    interrupted, groups = threading.Event(), outputs._row_groups
+
+    def halting(batches):
+        yield from groups(batches)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        interrupted.wait(60)
+
+    monkeypatch.setattr(outputs, "_row_groups", halting)
+    with pytest.raises(KeyboardInterrupt):
+        con.sql(f"FROM {CALL}", paths)
+    interrupted.set()
+    assert con.sql("SELECT 1").fetchall() == [(1,)]
+    assert contents(paths) == {"it's ld": b"old"}

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from sciduck_nb import SourceError
+from sciduck_nb import LimitError, SourceError
+from sciduck_nb.formats.ld import inputs
 from tests.ld.truth import REQUESTS, ROWS, listed_requests
 
 QUERY = "SELECT locus_id, requested_variant_id, status_code FROM hail_ld_preflight_requests(?)"
@@ -33,6 +34,23 @@ def test_tables_and_views(con, name):
     con.sql("""CREATE VIEW "select" AS FROM kept; CREATE VIEW "it's a view" AS FROM kept""")
     con.sql('CREATE VIEW "a.b" AS FROM kept')
     assert con.sql(QUERY, [name]).fetchall() == EXPECTED
+
+
+def test_a_result_or_a_cte(con):
+    result = con.sql("FROM given", tables={"given": LISTED})
+    assert con.sql(QUERY, [result]).fetchall() == EXPECTED
+    for name in ("'mine'", "mine"):
+        query = f"WITH first AS (FROM given), mine AS (FROM first) {QUERY.replace('?', name)}"
+        assert con.sql(query, tables={"given": result, "mine": LISTED[:1]}).fetchall() == EXPECTED
+
+
+@pytest.mark.parametrize("name", ["r.parquet", "r.csv.gz"])
+def test_too_many_requests(con, tmp_path, monkeypatch, name):
+    monkeypatch.setattr(inputs, "MOST_IDS", len(ROWS) - 1)
+    pq.write_table(LISTED, tmp_path / "r.parquet")
+    (tmp_path / "r.csv.gz").write_bytes(gzip.compress(TEXT.encode()))
+    with pytest.raises(LimitError, match=f"{name} hold over"):
+        con.sql(QUERY, [tmp_path / name])
 
 
 @pytest.mark.parametrize("name", ["r.parquet", "no suffix", "it's [é].pq"])

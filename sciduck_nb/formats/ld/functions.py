@@ -138,7 +138,7 @@ class Computed(Records):
     def compute(self, scan: Scanner) -> pa.Table: ...
 
     def batches(self, columns: Sequence[str], scan: Scanner) -> Iterator[pa.RecordBatch]:
-        yield from self.compute(scan).select(columns).to_batches()
+        return iter(self.compute(scan).select(columns).to_batches())
 
 
 class Resolved(Computed):

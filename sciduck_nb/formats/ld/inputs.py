@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
+import json
 import os
 import re
 import tempfile
@@ -29,7 +29,7 @@ from sciduck_nb.storage import Location
 from sciduck_nb.tables import Native
 
 _LOOKS_LIKE_FILE = re.compile(r"[/\\*]|\.(parquet|pq|csv|tsv|txt|b?gz|zst)$", re.IGNORECASE)
-MOST_TEXT_BYTES, LONGEST_HEADER = 256 << 20, 1 << 16
+MOST_TEXT_BYTES, MOST_IDS, LONGEST_HEADER = 256 << 20, 10_000_000, 1 << 16
 _COMPRESSIONS = {".gz": "gzip", ".bgz": "gzip", ".zst": "zstd"}
 _HEADER = re.compile(rb"^(?=.*locus[ ._-]id).*variant", re.IGNORECASE)
 #: It goes on to suggest options of read_csv, which the caller cannot set.
@@ -72,10 +72,14 @@ def _read_table(call: Call, source: Any, what: str) -> pa.Table:
         except (SqlError, duckdb.Error) as error:
             reason = str(error).partition("\n\nLINE")[0]
             raise SourceError(f"Cannot read the {what} {source!r} as a file, table or view. {reason}") from None
+    if hasattr(source, "as_table"):  # An earlier result.
+        return source.to_arrow()
     format = formats.for_object(source)
     table = format and format.load(format.open_object)(source, what, call.access)
     if not isinstance(table, Native):
-        raise SqlError(f"{call.name} takes its {what} as a path, a table's name or a data frame, not {source!r:.60}.")
+        raise SqlError(
+            f"{call.name} takes its {what} as a path, a table's name, a result or a data frame, not {source!r:.60}."
+        )
     helper = engine.helper()
     handle = helper.mount(table.frame)
     return helper.arrow(f"FROM {quote(handle.name)}")
@@ -85,25 +89,37 @@ def _read_file(call: Call, file: Location) -> pa.Table:
     try:
         content, suffix = file.read(), os.path.splitext(file.name)[1].lower()
         if content[:4] == b"PAR1" or suffix in (".parquet", ".pq"):
-            return pq.ParquetFile(pa.BufferReader(content)).read()
+            return _read_parquet(file, pq.ParquetFile(pa.BufferReader(content)))
         stream = pa.input_stream(pa.py_buffer(content), _COMPRESSIONS.get(suffix))
         if len(text := stream.read(MOST_TEXT_BYTES + 1)) > MOST_TEXT_BYTES:
             raise LimitError(f"The requests {file} are over {MOST_TEXT_BYTES >> 20} MiB of text. Split them.")
-        return _read_text(call, text)
-    except (OSError, UnicodeError, pa.ArrowException, duckdb.Error, SqlError) as error:
+        _check_count(file, text.count(b"\n") or text.count(b"\r"))
+        return _read_text(call, text.decode(json.detect_encoding(text)).encode())
+    except UnicodeError as error:
+        raise SourceError(f"Cannot read the requests {file}: {error}. Save them as Parquet, or CSV in UTF-8.") from None
+    except (OSError, pa.ArrowException, duckdb.Error, SqlError) as error:
         reason = (
             "there is no such file" if isinstance(error, FileNotFoundError) else _DUCKDB_ADVICE.split(str(error))[0]
         )
         raise SourceError(f"Cannot read the requests {file}: {reason.strip():.600}") from None
 
 
+def _check_count(file: Location, count: int) -> None:
+    if count > MOST_IDS:
+        raise LimitError(f"The requests {file} hold over {MOST_IDS:,} rows or IDs. Split them.")
+
+
+def _read_parquet(file: Location, parquet: pq.ParquetFile) -> pa.Table:
+    groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+    _check_count(file, sum(max(group.column(n).num_values for n in range(group.num_columns)) for group in groups))
+    return parquet.read()
+
+
 def _read_text(call: Call, text: bytes) -> pa.Table:
     """The header is the first line that names the columns. Cells stay text, so the label 007 is not the number 7."""
-    if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = text.decode("utf-16").encode()
     lines = [line if line.strip() else b"" for line in text.splitlines()]
     skipped = next((number for number, line in enumerate(lines) if _HEADER.search(line)), 0)
-    header = b"".join(lines[skipped : skipped + 1]).decode("utf-8-sig", "replace")[:LONGEST_HEADER]
+    header = b"".join(lines[skipped : skipped + 1]).decode("utf-8", "replace")[:LONGEST_HEADER]
     delimiter = next((mark for mark in "\t,;| " if mark in header), ",")
     first_row = next(filter(None, lines[skipped + 1 :]), b"")[:LONGEST_HEADER].decode("utf-8", "replace")
     names, first = (

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from sciduck_nb.errors import OutputError
 from sciduck_nb.storage import Access, Location
+from sciduck_nb.storage.threads import check_stopped
 
 LD_SCHEMA = pa.schema(
     [
@@ -62,6 +63,7 @@ def replacing_together(targets: Sequence[str]) -> Iterator[list[str]]:
                 for target in targets
             ]
             yield [os.path.join(folder, "new") for folder in folders]
+            check_stopped()
             with ExitStack() as undo:
                 for folder, target in zip(folders, targets, strict=True):
                     if os.path.isfile(target):
