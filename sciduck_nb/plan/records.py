@@ -12,6 +12,7 @@ from sciduck_nb.plan.boxes import Boxes
 from sciduck_nb.plan.frame import Condition, Frame
 from sciduck_nb.plan.joins import small_sides
 from sciduck_nb.plan.nested import paths_used
+from sciduck_nb.plan.tabulate import tabulate
 from sciduck_nb.plan.view import source_columns
 from sciduck_nb.scan.streams import POSITION
 from sciduck_nb.sql import tree
@@ -100,6 +101,7 @@ class FrameWhere(Where):
 def narrow(frame: Frame) -> None:
     if not _count_from_metadata(frame):
         frame.scan.table = frame.table.narrow(FrameWhere(frame))
+        tabulate(frame)
 
 
 def _count_from_metadata(frame: Frame) -> bool:

@@ -31,7 +31,7 @@ def test_cohort(tmp_path, monkeypatch, indexed):
     store = shutil.copytree(HAIL / "cohort.mt", tmp_path / "c.mt", ignore=None if indexed else lambda *_: ["index"])
     ds, expected = read_matrixtable(store), expected_of(HAIL / "cohort.mt")
     assert list(ds.data_vars) == ["GT_dosage", "DP", "DS"]
-    assert len(ds.chunks["variants"]) == 9
+    assert len(ds.chunks["variants"]) == (9 if indexed else 3)
     check_variables(ds, expected)
     labels = zip(ds.contig.values, ds.position.values, ds.alleles.values, strict=True)
     assert list(labels) == [(*row["locus"].values(), ",".join(row["alleles"])) for row in expected["rows"]]

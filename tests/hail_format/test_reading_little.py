@@ -283,6 +283,15 @@ def test_a_store_copied_without_its_index(compare, tmp_path, monkeypatch):
     assert len(open_table(LocalLocation(str(store))).read(["idx"])) == 900
 
 
+def test_an_index_that_goes_missing_loses_no_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr(table, "TASK_BYTES", 1000)
+    store = shutil.copytree(VARIANTS, tmp_path / "v.ht")
+    tasks = list(open_table(LocalLocation(str(store))).work(["idx"]).tasks)
+    shutil.rmtree(store / "index")
+    with pytest.raises(sciduck_nb.ReadError, match="idx is missing"):
+        tasks[1](Shared())
+
+
 def test_a_partition_comes_in_pieces_that_pickle(monkeypatch):
     monkeypatch.setattr(partition, "PIECE_BYTES", 1)
     monkeypatch.setattr("sciduck_nb.formats.hail.stream.WINDOW_BYTES", 2000)

@@ -3,18 +3,15 @@
 A block has thousands of frames. A Python loop would give up the GIL for each, and might wait milliseconds for it.
 """
 
-from typing import Any
-
 import lz4.frame
 import numpy as np
 import pyarrow as pa
-from numba import njit, types
+from numba import njit
 
+from sciduck_nb.formats.hail.checksums import pread
 from sciduck_nb.formats.hail.frames import MOST_BLOCK_BYTES, MOST_FRAME_BYTES, allocate
 from sciduck_nb.formats.hail.memory import load32, store32
 from sciduck_nb.formats.hail.metadata import Damage
-
-_pread: Any = types.ExternalFunction("pread", types.intp(types.intc, types.uintp, types.uintp, types.int64))
 
 
 @njit(cache=True, nogil=True)
@@ -26,7 +23,7 @@ def frame_ends(descriptor: int, wanted: int) -> tuple[np.ndarray, np.ndarray, bo
     header = np.zeros(2, np.int32)
     places, offsets = [0], [0]
     impossible = False
-    while offsets[-1] < wanted and _pread(descriptor, header.ctypes.data, 8, places[-1]) == 8:
+    while offsets[-1] < wanted and pread(descriptor, header.ctypes.data, 8, places[-1]) == 8:
         length, size = int(header[0]), int(header[1])
         impossible = not (4 < length <= MOST_FRAME_BYTES and 0 <= size <= MOST_BLOCK_BYTES)
         if impossible:
@@ -58,7 +55,7 @@ def _gather(descriptor: int, places: np.ndarray, lengths: np.ndarray, sizes: np.
     for i in range(len(places)):
         count = lengths[i] - 4
         if sizes[i]:
-            if _pread(descriptor, at, count, places[i] + 4) != count or load32(at) != sizes[i]:
+            if pread(descriptor, at, count, places[i] + 4) != count or load32(at) != sizes[i]:
                 return -1
             store32(at, count - 4)
             at += count

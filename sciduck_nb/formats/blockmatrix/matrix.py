@@ -35,7 +35,7 @@ class BlockMatrix:
 
     @property
     def remote(self) -> bool:
-        return self.location.local_path is None
+        return self.location.remote
 
     def stamp(self) -> Hashable:
         return self.location.child("metadata.json").stamp()

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from sciduck_nb.formats.blockmatrix import local
+from sciduck_nb.formats.hail import checksums
 from sciduck_nb.formats.hail import frames as framing
 from sciduck_nb.formats.hail.frames import BLOCK_MATRIX_SPEC, MOST_FRAME_BYTES, SIZE, STOP
 from sciduck_nb.formats.hail.metadata import Damage, reading
@@ -46,7 +47,7 @@ class Part:
 
     def __init__(self, location: Location, origin: tuple[int, int], shape: tuple[int, int]) -> None:
         self.location, self.origin, self.shape = location, origin, shape
-        self.remote = location.local_path is None
+        self.remote = location.remote
         self._path = location.local_path if hasattr(os, "pread") else None
         self._length = BLOCK_HEADER.size + 8 * shape[0] * shape[1]
         self._lock = threading.RLock()
@@ -144,6 +145,7 @@ class Part:
     def _read_frames(self, numbers: np.ndarray, places: np.ndarray, offsets: np.ndarray) -> Run:
         sizes = offsets[numbers + 1] - offsets[numbers]
         if self._path:
+            checksums.verify(self.location, places[numbers], places[numbers + 1])
             with open(self._path, "rb", buffering=0) as file:
                 lengths = places[numbers + 1] - places[numbers]
                 return Run(numbers, local.read_frames(file.fileno(), places[numbers], lengths, sizes))

@@ -5,12 +5,11 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
+from sciduck_nb.formats.hail import calls
 from sciduck_nb.formats.hail import kernel as k
 from sciduck_nb.formats.hail.decode import Decoded
-from sciduck_nb.formats.hail.frames import allocate
 from sciduck_nb.formats.hail.metadata import Damage
 from sciduck_nb.formats.hail.program import WIDTHS, Step
-from sciduck_nb.formats.hail.types import CALL
 
 
 def fields(decoded: Decoded, step: Step, count: int) -> dict[str, pa.Array]:
@@ -20,8 +19,7 @@ def fields(decoded: Decoded, step: Step, count: int) -> dict[str, pa.Array]:
 
 
 def array(decoded: Decoded, step: Step, count: int) -> pa.Array:
-    type, pc = step.type, step.pc
-    valid = None if type.required else _bitmap(decoded.output(pc, k.VALID, np.uint8, count))
+    type, pc, valid = step.type, step.pc, _validity(decoded, step, count)
 
     def wrap(*buffers: np.ndarray | pa.Buffer, children: list[pa.Array] | None = None) -> pa.Array:
         return pa.Array.from_buffers(type.arrow, count, [valid, *map(pa.py_buffer, buffers)], children=children)
@@ -29,7 +27,8 @@ def array(decoded: Decoded, step: Step, count: int) -> pa.Array:
     if type.kind == "Boolean":
         return wrap(_bitmap(decoded.output(pc, k.OUT, np.uint8, count)))
     if type.kind == "Call":
-        return wrap(children=call_fields(decoded.output(pc, k.OUT, np.int32, count)))
+        alleles, phased = calls.unpack(decoded.output(pc, k.OUT, np.int32, count))
+        return wrap(children=[alleles, pa.Array.from_buffers(pa.bool_(), count, [None, _bitmap(phased)])])
     if type.kind in WIDTHS:
         return wrap(decoded.output(pc, k.OUT, np.uint8, count * WIDTHS[type.kind]))
     if type.kind == "Struct":
@@ -64,17 +63,15 @@ def offsets(decoded: Decoded, step: Step, count: int) -> np.ndarray:
     return ends
 
 
-def call_fields(calls: np.ndarray) -> list[pa.Array]:
-    count = len(calls)
-    ends, alleles = allocate(4 * count + 4).view(np.int32), allocate(8 * count + 8).view(np.int32)
-    phased = allocate(count + 1)[:count]
-    if not k.unpack_calls(calls, ends, alleles, phased):
-        raise Damage("a call has more than two alleles")
-    values = pa.Array.from_buffers(pa.int32(), int(ends[-1]), [None, pa.py_buffer(alleles)])
-    return [
-        pa.Array.from_buffers(CALL[0].type, count, [None, pa.py_buffer(ends)], children=[values]),
-        pa.Array.from_buffers(pa.bool_(), count, [None, _bitmap(phased)]),
-    ]
+def by_kind(decoded: Decoded, step: Step, count: int, values: pa.Array) -> pa.Array:
+    """For each call, the value that goes with its kind."""
+    kinds = calls.kinds_of(decoded.output(step.pc, k.OUT, np.int32, count))
+    indices = pa.Array.from_buffers(pa.int8(), count, [_validity(decoded, step, count), pa.py_buffer(kinds)])
+    return pa.DictionaryArray.from_arrays(indices, values, safe=False)
+
+
+def _validity(decoded: Decoded, step: Step, count: int) -> pa.Buffer | None:
+    return None if step.type.required else _bitmap(decoded.output(step.pc, k.VALID, np.uint8, count))
 
 
 def _bitmap(flags: np.ndarray) -> pa.Buffer:

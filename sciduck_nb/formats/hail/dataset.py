@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import dask.array as da
@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xarray as xr
 
-from sciduck_nb.formats.hail import columns
+from sciduck_nb.formats.hail import calls
 from sciduck_nb.formats.hail.entries import Cells, Entries
 from sciduck_nb.formats.hail.metadata import reading
 from sciduck_nb.formats.hail.partition import Cursor, Part, Slice
@@ -111,11 +111,6 @@ def _col_keys(matrix: Entries) -> Iterator[tuple[str, xr.Variable]]:
 def _open(slice: Slice, part: Part) -> Cursor:
     """A cursor at the slice's first row."""
     with Shared() as shared:
-        if slice.start and slice.open_index(shared) is None:
-            cursor = Cursor(part, replace(slice, start=0, stop=slice.rows).runs(shared, part))
-            while unwanted := cursor.remaining - (slice.rows - slice.start):
-                cursor.next(unwanted)
-            return cursor
         return Cursor(part, slice.runs(shared, part))
 
 
@@ -149,21 +144,13 @@ class _EntryBlock:
             decoded = cursor.next(len(block) - done)
             with reading(self.part.file):
                 cells = Cells.of(self.part, decoded)
-                values = columns.fields(decoded, cells.entry, int(cells.ends[-1]))[self.field]
+                is_call = cells.entry.type.children[cells.entry.type.names.index(self.field)].kind == "Call"
+                values = cells.values(decoded, self.field, calls.ALT_ALLELES if is_call else None)
+            numbers = values.cast(pa.from_numpy_dtype(self.dtype), safe=False).to_numpy(zero_copy_only=False)
             target = block[done : done + decoded.rows]
             if len(values) == target.size:
-                target[:] = _numbers(values, self.dtype).reshape(target.shape)
+                target[:] = numbers.reshape(target.shape)
             else:
-                target[cells.rows, cells.cols] = _numbers(values, self.dtype)
+                target[cells.rows, cells.cols] = numbers
             done += decoded.rows
         return block
-
-
-def _numbers(values: pa.Array, dtype: str) -> np.ndarray:
-    if not pa.types.is_struct(values.type):
-        return values.cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy(zero_copy_only=False)
-    alleles = values.field("alleles")
-    running = np.append(np.int32(0), np.cumsum(alleles.values.to_numpy() > 0, dtype=np.int32))
-    dosages = np.diff(running[alleles.offsets.to_numpy()]).astype(dtype)
-    dosages[values.is_null().to_numpy(zero_copy_only=False)] = np.nan
-    return dosages

@@ -43,10 +43,8 @@ def decode(program: Program, stream: Stream, most_rows: int, tag: int = 1) -> De
     while True:
         rows, code, memory = _prepare(program, appetite, rows)
         status, done, size, detail = k.run(code.ctypes.data, stream.data.ctypes.data, len(stream.data), rows, tag)
-        if status == k.BAD_LENGTH:
-            raise Damage(f"a value has the impossible length {detail}")
-        if status == k.BAD_VARINT:
-            raise Damage("a number is longer than 64 bits")
+        if status == k.IMPOSSIBLE:
+            raise Damage("a value has an impossible length")
         if done:
             program.appetite = code[:, k.USED] / done
         if status == k.NEEDS_ROOM and done <= rows // 8:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sciduck_nb.formats.hail import FORMAT, calls
 from sciduck_nb.formats.hail import columns as build
 from sciduck_nb.formats.hail import kernel as k
 from sciduck_nb.formats.hail.decode import Decoded
@@ -18,6 +20,7 @@ from sciduck_nb.formats.hail.partition import Cursor, Part, Slice, gather
 from sciduck_nb.formats.hail.program import OUTLINE, Step, Wanted
 from sciduck_nb.formats.hail.rowset import RowSet
 from sciduck_nb.formats.hail.table import HailTable, Partitioned, fieldless
+from sciduck_nb.formats.hail.types import CALL
 from sciduck_nb.tables import Column, Piece, Shared, Where, Work, distinct_names, fold_case
 
 #: Cells of the matrix, filtered or not, in one task and in one batch.
@@ -33,7 +36,7 @@ def _type_on(side: int, type: pa.DataType) -> pa.DataType:
     return pa.dictionary(pa.int32(), type) if side != ENTRY and type == pa.string() else type
 
 
-def _spread(values: pa.Array, indices: np.ndarray) -> pa.Array:
+def _spread(values: pa.Array, indices: Any) -> pa.Array:
     if values.type == pa.string():
         return pa.DictionaryArray.from_arrays(indices, values, safe=False)
     return pc.take(values, indices, boundscheck=False)
@@ -59,6 +62,8 @@ class Entries(Partitioned):
         super().__init__(rows.store, rows.rowset, rows.counts, columns, cols.row_count)
         self.is_counted = self.type.required
         self._chosen_cols: np.ndarray | None = None
+        #: For each column that is a function of a call, its value for each kind of call.
+        self._by_kind: dict[str, pa.Array] = {}
 
     def _on(self, side: int, names: Sequence[str]) -> dict[str, str]:
         return {name: self.origins[name][1] for name in names if self.origins[name][0] == side}
@@ -72,6 +77,18 @@ class Entries(Partitioned):
             narrowed._chosen_cols = None if kept.all() else kept
         return narrowed
 
+    def tabulated(
+        self, name: str, function: str, column: str, evaluate: Callable[[pa.Array], pa.Array | None]
+    ) -> Self | None:
+        """DuckDB spends longer on a call's list of alleles than decoding does."""
+        is_call = self.origins[column][0] == ENTRY and self.by_name[fold_case(column)].type == CALL
+        if not is_call or function not in FORMAT.scalar_functions or (values := calls.by_kind(evaluate)) is None:
+            return None
+        added, table = Column(name=name, type=pa.dictionary(pa.int8(), values.type), hidden=True), copy.copy(self)
+        table.columns, table.by_name = [*self.columns, added], self.by_name | {name: added}
+        table.origins, table._by_kind = self.origins | {name: self.origins[column]}, self._by_kind | {name: values}
+        return table
+
     def part(self, partition: int, wanted: Wanted) -> Part:
         """One file of entries, given the paths wanted of an entry."""
         field = fold_case(self.entries.encoding.type.names[0])
@@ -83,7 +100,7 @@ class Entries(Partitioned):
             return self.counted(columns)
         row, col, entry = (self._on(side, columns if self.origins else ()) for side in (ROW, COL, ENTRY))
         cols = self.cols.read(list(col.values())).combine_chunks().to_batches()[0] if col else None
-        layout = _Layout({name: self.origins.get(name) for name in columns}, cols, self._chosen_cols)
+        layout = _Layout({name: self.origins.get(name) for name in columns}, cols, self._chosen_cols, self._by_kind)
         of_rows, of_entries = self.wanted(row), self.wanted(entry)
         return self.planned(
             _ReadEntries(
@@ -118,6 +135,11 @@ class Cells:
             raise Damage("a row does not have an entry for each column")
         return Cells(ends, step.children[0], None, width)
 
+    def values(self, decoded: Decoded, field: str, by_kind: pa.Array | None = None) -> pa.Array:
+        step, count = self.entry.children[self.entry.type.names.index(field)], int(self.ends[-1])
+        assert step is not None
+        return build.array(decoded, step, count) if by_kind is None else build.by_kind(decoded, step, count, by_kind)
+
     @property
     def rows(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.ends) - 1, dtype=np.int32), np.diff(self.ends))
@@ -133,6 +155,7 @@ class _Layout:
     origins: dict[str, tuple[int, str] | None]
     cols: pa.RecordBatch | None
     chosen_cols: np.ndarray | None
+    by_kind: dict[str, pa.Array]
 
 
 @dataclass(frozen=True)
@@ -172,22 +195,22 @@ class _MoreEntries:
         decoded = self.entries.next(min(most, len(self.waiting)) if self.waiting else most)
         with reading(part.file):
             cells = Cells.of(part, decoded)
-            count = int(cells.ends[-1])
-            entries = build.fields(decoded, cells.entry, count)
-        kept = None if layout.chosen_cols is None else np.flatnonzero(layout.chosen_cols[cells.cols])
-        found = {(ENTRY, name): values if kept is None else values.take(kept) for name, values in entries.items()}
-        if self.waiting:
-            found |= _along(ROW, self.waiting.slice(0, decoded.rows), cells.rows, kept)
-            self.waiting = self.waiting.slice(decoded.rows)
-        if layout.cols:
-            found |= _along(COL, layout.cols, cells.cols, kept)
-        fields = {name: found[origin] for name, origin in layout.origins.items() if origin}
-        count = count if kept is None else len(kept)
+            kept = None if layout.chosen_cols is None else np.flatnonzero(layout.chosen_cols[cells.cols])
+            rows = _taken(cells.rows, kept) if self.waiting else None
+            cols = _taken(cells.cols, kept) if layout.cols else None
+
+            def column(name: str, side: int, field: str) -> pa.Array:
+                if side == ENTRY:
+                    return _taken(cells.values(decoded, field, layout.by_kind.get(name)), kept)
+                batch, indices = (self.waiting, rows) if side == ROW else (layout.cols, cols)
+                assert batch is not None
+                return _spread(batch[field][: decoded.rows if side == ROW else None], indices)
+
+            fields = {name: column(name, *origin) for name, origin in layout.origins.items() if origin}
+        self.waiting = self.waiting and self.waiting.slice(decoded.rows)
+        count = int(cells.ends[-1]) if kept is None else len(kept)
         return pa.record_batch(fields) if fields else fieldless(count, list(layout.origins)), size + decoded.size
 
 
-def _along(
-    side: int, batch: pa.RecordBatch, indices: np.ndarray, kept: np.ndarray | None
-) -> dict[tuple[int, str], pa.Array]:
-    indices = indices if kept is None else indices[kept]
-    return {(side, name): _spread(batch[name], indices) for name in batch.column_names}
+def _taken(values: Any, kept: np.ndarray | None) -> Any:
+    return values if kept is None else values.take(kept)

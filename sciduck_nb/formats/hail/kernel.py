@@ -21,26 +21,29 @@ from sciduck_nb.formats.hail.memory import (
     trailing_zeros,
 )
 
-#: An instruction's columns. The value is missing if bit BIT of struct OWNER is set, and then NEXT runs.
-#: VALID, OUT and EXTRA are output addresses, or 0 to skip. USED and ROOM count a pool. The rest are registers.
-OP, OWNER, BIT, NEXT, WIDTH, VARINT, OPTIONAL, AXES, LOOP = range(9)
-VALID, OUT, EXTRA, ROOM, USED, BITS, COUNT, INDEX, SLOT = range(9, 18)
-COLUMNS = 18
-_STEP = 8 * COLUMNS
+#: An instruction's columns. OWNER, NEXT and LOOP are distances in bytes from the instruction itself.
+#: The value is missing if byte BYTE of struct OWNER's bits has the bit MASK, and then NEXT runs.
+#: A skip covers ALWAYS values, and one more for each bit of MAYBE that is clear in that byte.
+#: VALID, OUT and EXTRA are output addresses, or 0. USED and ROOM count a pool. The rest are registers.
+OP, MASK, OWNER, BYTE, MAYBE, ALWAYS, WIDTH, NEXT, VARINT, OPTIONAL, AXES, LOOP = range(12)
+VALID, OUT, EXTRA, ROOM, USED, BITS, GAPS, COUNT, INDEX, SLOT = range(12, 22)
+COLUMNS = 22
+STEP = 8 * COLUMNS
 
-#: NUMBERS is a whole list, whose element is the next instruction. LIST is followed by its element's program and a
-#: REPEAT. The SKIP instructions are quick forms for values that are not wanted.
-STRUCT, SKIP_BYTES, SKIP_VARINT, SKIP_STRING, FIXED, VARIABLE, REPEAT, DONE = range(8)
-STRING, NUMBERS, SKIP_STRINGS, LIST = range(8, 12)
+#: The SKIP instructions step over a run of unwanted values. The element of SKIP_LIST or NUMBERS is the next
+#: instruction, and LIST is followed by its element's program and a REPEAT, which holds the loop's registers.
+STRUCT, SKIP_BYTES, SKIP_VARINTS, SKIP_STRINGS, SKIP_LIST, FIXED, VARIABLE, STRING, REPEAT, DONE = range(10)
+NUMBERS, LIST = range(10, 12)
 #: Values of OPTIONAL for a list. A compact list gives no slot to a missing element, and puts positions in EXTRA.
 REQUIRED, NULLABLE, COMPACT = range(3)
 #: Why the kernel stopped.
-ENOUGH, OTHER_TAG, NEEDS_INPUT, NEEDS_ROOM, BAD_LENGTH, BAD_VARINT = range(6)
+ENOUGH, OTHER_TAG, NEEDS_INPUT, NEEDS_ROOM, IMPOSSIBLE = range(5)
 
 MOST_COUNT = 2**31 - 1
 #: Short strings are copied in two words, so their output has this much to spare.
 SLACK = 16
-_OVERLONG = 1 << 62
+#: The address that follows a number of over 64 bits, or a length that is negative or too large.
+_NOWHERE = 1 << 62
 _TOP_BITS = 0x8080808080808080 - 2**64
 
 
@@ -79,7 +82,7 @@ def _varint(at: int, end: int) -> tuple[int, int]:
             return value, at
         shift += 7
         if shift > 63:
-            return 0, _OVERLONG
+            return 0, _NOWHERE
     return 0, end + 1
 
 
@@ -108,20 +111,69 @@ def _is_missing(bits: int, index: int) -> int:
 
 
 @_helper
-def _skip_numbers(element: int, at: int, end: int, count: int, bits: int) -> int:
+def _length(at: int, end: int, varint: int, width: int) -> tuple[int, int]:
+    length, at = _number(at, end, varint, width)
+    return (length, at) if 0 <= length <= MOST_COUNT else (0, _NOWHERE)
+
+
+@_helper
+def _missing_byte(field: int) -> int:
+    return load8(load64(field + _get(field, OWNER)) + _get(field, BYTE))
+
+
+@_helper
+def _present_fields(skip: int) -> int:
+    return count_ones(~_missing_byte(skip) & _get(skip, MAYBE)) if _get(skip, MAYBE) else 0
+
+
+@_helper
+def _present_elements(bits: int, count: int) -> int:
     present, index = count, 0
-    while bits and index < count:
+    while index < count:
         present -= count_ones(load8(bits + (index >> 3)) & (1 << min(count - index, 8)) - 1)
         index += 8
-    if not _get(element, VARINT):
-        return at + present * _get(element, WIDTH)
-    while present >= 8 and at + 8 <= end:
-        present -= count_ones(~load64(at) & _TOP_BITS)
-        at += 8
-    while present and at < end:
-        present -= load8(at) < 128
+    return present
+
+
+@_helper
+def _skip_varints(at: int, end: int, count: int) -> int:
+    while count and at + 8 <= end:
+        lasts = ~load64(at) & _TOP_BITS
+        if count_ones(lasts) >= count:
+            while count > 1:
+                lasts, count = lasts & lasts - 1, count - 1
+            return at + 1 + (trailing_zeros(lasts) >> 3)
+        at, count = at + 8, count - count_ones(lasts)
+    while count and at < end:
+        count -= load8(at) < 128
         at += 1
-    return at + present
+    return at + count
+
+
+@_helper
+def _skip_strings(at: int, end: int, count: int, varint: int) -> int:
+    while count and at <= end:
+        length, at = _length(at, end, varint, 4)
+        at, count = at + length, count - 1
+    return at
+
+
+@_helper
+def _skip_elements(element: int, at: int, end: int, count: int) -> int:
+    if _get(element, OP) == SKIP_VARINTS:
+        return _skip_varints(at, end, count * _get(element, ALWAYS))
+    if _get(element, OP) == SKIP_STRINGS:
+        return _skip_strings(at, end, count * _get(element, ALWAYS), _get(element, VARINT))
+    return at + count * _get(element, ALWAYS)
+
+
+@_helper
+def _reserve(here: int, slot: int, count: int) -> int:
+    """The first of so many slots in the instruction's pool, or -1 if it lacks room."""
+    first = _get(here, USED)
+    _set(here, USED, first + count)
+    store32(_get(here, OUT) + 4 * slot + 4, first + count)
+    return first if first + count <= _get(here, ROOM) else -1
 
 
 @_helper
@@ -159,10 +211,10 @@ def run(program: int, start: int, size: int, most_rows: int, tag: int) -> tuple[
         following, slot = program, row
         while at <= end:
             here = following
-            following += _STEP
-            if _get(here, BIT) >= 0:
-                if _is_missing(_get(program + _STEP * _get(here, OWNER), BITS), _get(here, BIT)):
-                    following = program + _STEP * _get(here, NEXT)
+            following += STEP
+            if _get(here, MASK):
+                if _missing_byte(here) & _get(here, MASK):
+                    following = here + _get(here, NEXT)
                     continue
                 if _get(here, VALID):
                     store8(_get(here, VALID) + slot, 1)
@@ -171,105 +223,102 @@ def run(program: int, start: int, size: int, most_rows: int, tag: int) -> tuple[
                 _set(here, BITS, at)
                 at += _get(here, WIDTH)
             elif op == SKIP_BYTES:
-                at += _get(here, WIDTH)
-            elif op == SKIP_VARINT:
-                at = _varint(at, end)[1]
-            elif op == SKIP_STRING:
-                count, at = _varint(at, end)
-                if not 0 <= count <= MOST_COUNT:
-                    return BAD_LENGTH, row, done, count
-                at += count
+                at += _get(here, ALWAYS) + _present_fields(here) * _get(here, WIDTH)
+            elif op == SKIP_VARINTS:
+                at = _skip_varints(at, end, _get(here, ALWAYS) + _present_fields(here))
+            elif op == SKIP_STRINGS:
+                at = _skip_strings(at, end, _get(here, ALWAYS) + _present_fields(here), _get(here, VARINT))
+            elif op == SKIP_LIST:
+                count, at = _length(at, end, _get(here, VARINT), 4)
+                if _get(here, OPTIONAL):
+                    bits, at = at, at + (count + 7 >> 3)
+                    count = _present_elements(bits, count) if at <= end else 0
+                at = _skip_elements(following, at, end, count)
+                following += STEP
             elif op == VARIABLE:
                 value, at = _varint(at, end)
                 _put(_get(here, OUT), slot, _get(here, WIDTH), value)
             elif op == FIXED:
                 value, at = _number(at, end, 0, _get(here, WIDTH))
                 _put(_get(here, OUT), slot, _get(here, WIDTH), value)
+            elif op == STRING:
+                count, text = _length(at, end, _get(here, VARINT), 4)
+                at = text + count
+                if at > end:
+                    break
+                first = _reserve(here, slot, count)
+                if first < 0:
+                    return NEEDS_ROOM, row, done, (here - program) // STEP
+                target = _get(here, EXTRA) + first
+                if count <= SLACK and text + SLACK <= end:
+                    store64(target, load64(text))
+                    store64(target + 8, load64(text + 8))
+                else:
+                    copy(target, text, count)
             elif op == REPEAT:
-                owner = program + _STEP * _get(here, LOOP)
-                index, count, bits = _get(owner, INDEX) + 1, _get(owner, COUNT), _get(owner, BITS)
+                previous, count, bits = _get(here, INDEX), _get(here, COUNT), _get(here, GAPS)
+                index = previous + 1
                 while bits and index < count and _is_missing(bits, index):
                     index += 8 if index & 7 == 0 and load8(bits + (index >> 3)) == 255 else 1
-                compact = _get(owner, OPTIONAL) == COMPACT
                 if index >= count:
-                    slot = _get(owner, SLOT)
-                    if compact:
-                        store32(_get(owner, OUT) + 4 * slot + 4, _get(owner, USED))
+                    slot = _get(here, SLOT)
                     continue
-                _set(owner, INDEX, index)
-                slot, following = _get(owner, USED), owner + _STEP
-                if compact:
-                    _set(owner, USED, slot + 1)
-                    if slot >= _get(owner, ROOM):
-                        return NEEDS_ROOM, row, done, _get(here, LOOP)
-                    store32(_get(owner, EXTRA) + 4 * slot, index)
+                _set(here, INDEX, index)
+                element = here + _get(here, LOOP)
+                if _get(here, EXTRA):
+                    slot += 1
+                    store32(_get(here, EXTRA) + 4 * slot, index)
                 else:
-                    slot += index - count
-                    if _get(following, VALID):
-                        store8(_get(following, VALID) + slot, 1)
+                    slot += index - previous
+                    if _get(element, VALID):
+                        store8(_get(element, VALID) + slot, 1)
+                # This does the work of an element's leading STRUCT, and NEXT is then the instruction after that.
+                _set(element, BITS, at)
+                at += _get(here, WIDTH)
+                following = here + _get(here, NEXT)
             elif op == DONE:
                 break
             else:
-                out, axes = _get(here, OUT), _get(here, AXES)
+                out, axes, optional = _get(here, OUT), _get(here, AXES), _get(here, OPTIONAL)
                 if axes < 0:
-                    count, at = _number(at, end, _get(here, VARINT), 4)
+                    count, at = _length(at, end, _get(here, VARINT), 4)
                 else:
                     count = 1
                     for axis in range(axes):
-                        length, at = _number(at, end, _get(here, VARINT), 8)
-                        if not 0 <= length <= MOST_COUNT:
-                            return BAD_LENGTH, row, done, length
-                        count = min(count * length, MOST_COUNT + 1)
+                        length, after = _length(at, end, _get(here, VARINT), 8)
+                        count, at = min(count * length, MOST_COUNT + 1), max(at, after)
                         if out:
                             store64(_get(here, EXTRA) + 8 * (slot * axes + axis), length)
-                if not 0 <= count <= MOST_COUNT:
-                    return BAD_LENGTH, row, done, count
-                optional = _get(here, OPTIONAL)
+                # Every row of a MatrixTable has an entry for each column. ALWAYS holds their number.
+                if count > MOST_COUNT or (optional == COMPACT and at <= end and count != _get(here, ALWAYS)):
+                    return IMPOSSIBLE, row, done, 0
                 bits = at if optional else 0
                 at += (count + 7) >> 3 if optional else 0
                 # WIDTH is the fewest bytes an item takes, so an absurd count is caught before it is given room.
-                least, first = at + count * _get(here, WIDTH), _get(here, USED)
-                if least > end:
-                    at = least
+                if at + count * _get(here, WIDTH) > end:
+                    at += count * _get(here, WIDTH)
                     break
-                if optional == COMPACT:
-                    # Every row of a MatrixTable has an entry for each column. LOOP holds their number.
-                    if count != _get(here, LOOP):
-                        return BAD_LENGTH, row, done, count
-                elif out:
-                    _set(here, USED, first + count)
-                    if first + count > _get(here, ROOM):
-                        return NEEDS_ROOM, row, done, (here - program) // _STEP
-                    store32(out + 4 * slot + 4, first + count)
-                if op == STRING:
-                    target = _get(here, EXTRA) + first
-                    if out and count <= SLACK and at + SLACK <= end:
-                        store64(target, load64(at))
-                        store64(target + 8, load64(at + 8))
-                    elif out:
-                        copy(target, at, count)
-                    at += count
-                elif op == NUMBERS:
+                slots = _present_elements(bits, count) if optional == COMPACT or (optional and not out) else count
+                first = _reserve(here, slot, slots) if out else 0
+                if first < 0:
+                    return NEEDS_ROOM, row, done, (here - program) // STEP
+                if op == NUMBERS:
                     if out:
                         at = _read_numbers(following, at, end, count, bits, first)
                     else:
-                        at = _skip_numbers(following, at, end, count, bits)
-                    following += _STEP
-                elif op == SKIP_STRINGS:
-                    while count and at <= end:
-                        length, at = _varint(at, end)
-                        if not 0 <= length <= MOST_COUNT:
-                            return BAD_LENGTH, row, done, length
-                        at, count = at + length, count - 1
-                else:
-                    # Elements that take no bytes need no visit.
-                    _set(here, COUNT, count if optional or _get(here, WIDTH) else 0)
-                    _set(here, BITS, bits)
-                    _set(here, INDEX, -1)
-                    _set(here, SLOT, slot)
-                    following = program + _STEP * (_get(here, NEXT) - 1)
+                        at = _skip_elements(following, at, end, slots)
+                    following += STEP
+                    continue
+                following = here + _get(here, NEXT) - STEP
+                # Elements that take no bytes need no visit.
+                _set(following, COUNT, (count if out else slots) if optional or _get(here, WIDTH) else 0)
+                _set(following, GAPS, bits if out else 0)
+                _set(following, EXTRA, _get(here, EXTRA) if optional == COMPACT else 0)
+                _set(following, INDEX, -1)
+                _set(following, SLOT, slot)
+                slot = first - 1
         if at > end:
-            return BAD_VARINT if at >= _OVERLONG else NEEDS_INPUT, row, done, at - start - done
+            return IMPOSSIBLE if at >= _NOWHERE else NEEDS_INPUT, row, done, at - start - done
     return ENOUGH, most_rows, at - start, 0
 
 
@@ -280,25 +329,3 @@ def fill_offsets(offsets: np.ndarray) -> None:
     for slot in range(len(offsets)):
         last = max(last, offsets[slot])
         offsets[slot] = last
-
-
-@njit(cache=True, nogil=True)
-def unpack_calls(calls: np.ndarray, offsets: np.ndarray, alleles: np.ndarray, phased: np.ndarray) -> bool:
-    """Fill in the alleles and phasing of packed calls. False if one has a ploidy that Hail lacks."""
-    used, sound = 0, True
-    offsets[0] = 0
-    for slot in range(len(calls)):
-        call = np.int64(calls[slot]) & 0xFFFFFFFF
-        ploidy, index = call >> 1 & 3, call >> 3
-        if index < 6:
-            high = np.int64(index >= 1) + np.int64(index >= 3)
-        else:
-            high = (np.int64(np.sqrt(8.0 * index + 1.0)) - 1) >> 1
-        low = index - (high * (high + 1) >> 1)
-        alleles[np.uint64(used)] = low if ploidy == 2 else index
-        alleles[np.uint64(used + 1)] = high - low * (call & 1)
-        sound &= ploidy != 3
-        used += int(ploidy) if ploidy < 3 else 2
-        offsets[slot + 1] = used
-        phased[slot] = call & 1
-    return sound

@@ -47,6 +47,12 @@ class Ranges:
         """For each given range, the slice of ours that it meets."""
         return np.searchsorted(self.highs, lows, "left"), np.searchsorted(self.lows, highs, "right")
 
+    def holding(self, points: np.ndarray) -> np.ndarray:
+        """The places of the sorted points that lie in a range."""
+        starts, stops = np.searchsorted(points, self.lows, "left"), np.searchsorted(points, self.highs, "right")
+        counts = stops - starts
+        return np.repeat(stops - counts.cumsum(), counts) + np.arange(counts.sum())
+
 
 @dataclass(frozen=True)
 class KeyLine:
@@ -78,7 +84,7 @@ class KeyLine:
         return values.cast(pa.string() if self.kind == "String" else pa.int64()).fill_null(missing).to_numpy(False)
 
     def points(self, keys: pa.StructArray) -> np.ndarray:
-        """Where the keys of an index node lie."""
+        """Where some sorted keys lie."""
         values, last = pc.struct_field(keys, [0] * len(self.path)), _ENDS[self.kind][1]
         if self.kind != "Locus":
             points = self._line(values, last)

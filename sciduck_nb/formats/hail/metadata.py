@@ -24,6 +24,10 @@ class TooLarge(Exception):
     """An input past one of our limits. `reading` adds the file's name."""
 
 
+def missing(file: object) -> ReadError:
+    return ReadError(f"{file} is missing. The store is incomplete, or changed during the query.")
+
+
 @contextmanager
 def reading(file: object) -> Iterator[None]:
     try:
@@ -33,7 +37,7 @@ def reading(file: object) -> Iterator[None]:
     except TooLarge as error:
         raise LimitError(f"Cannot read {file}: {error}. If the store is sound, rewrite it smaller with Hail.") from None
     except FileNotFoundError:
-        raise ReadError(f"{file} is missing. The store is incomplete, or changed during the query.") from None
+        raise missing(file) from None
     except OSError as error:
         raise ReadError(f"Cannot read {file}: {error}") from error
 

@@ -12,7 +12,7 @@ from sciduck_nb.formats.hail import columns
 from sciduck_nb.formats.hail.decode import Decoded, decode
 from sciduck_nb.formats.hail.index import ENTRIES_OFFSET, OFFSET, ROW, Index
 from sciduck_nb.formats.hail.keys import KeyLine, Ranges
-from sciduck_nb.formats.hail.metadata import Damage, reading
+from sciduck_nb.formats.hail.metadata import Damage, missing, reading
 from sciduck_nb.formats.hail.program import Program, Wanted, compile_program
 from sciduck_nb.formats.hail.rowset import Encoding, IndexSpec
 from sciduck_nb.formats.hail.stream import END, Stream, position
@@ -88,18 +88,21 @@ class Slice:
     #: Set when reading a leaf's rows costs less than searching the leaf.
     to_leaves: bool = False
 
-    def open_index(self, shared: Shared) -> Index | None:
+    def _open_index(self, shared: Shared) -> Index | None:
         if (spec := self.index) is None:
             return None
-        return shared.cached((spec.folder, self.name), lambda: Index.open(spec, self.name, self.rows))
+        index = shared.cached((spec.folder, self.name), lambda: Index.open(spec, self.name, self.rows))
+        if index is None and self.stop - self.start < self.rows:
+            raise missing(spec.folder.child(f"{self.name}.idx"))
+        return index
 
     def runs(self, shared: Shared, part: Part | None) -> np.ndarray:
         """The first place of each run of rows, and the place after its last. `part` is the larger file to be read."""
         whole = np.array([[[0, 0, 0], [self.rows, END, END]]])
         is_whole = self.stop - self.start == self.rows
-        index = None if is_whole and self.ranges is None else self.open_index(shared)
+        index = None if is_whole and self.ranges is None else self._open_index(shared)
         if index is None:
-            return whole[: int(self.start == 0)]
+            return whole
         runs = whole if self.ranges is None else shared.cached((index.file, "runs"), lambda: self._find(shared, index))
         runs = runs[(runs[:, 1, ROW] > self.start) & (runs[:, 0, ROW] < self.stop)]
         if not len(runs):
@@ -134,7 +137,7 @@ class ReadRows:
 
     def __call__(self, shared: Shared) -> Piece:
         runs = self.slice.runs(shared, self.part)
-        piece = _MoreRows(Cursor(self.part, runs), self.names)(shared) if len(runs) else Piece()
+        piece = _MoreRows(Cursor(self.part, runs), self.names, self.slice)(shared) if len(runs) else Piece()
         piece.chunks = int(self.slice.start == 0)
         return piece
 
@@ -143,10 +146,16 @@ class ReadRows:
 class _MoreRows:
     cursor: Cursor
     names: Sequence[str]
+    slice: Slice
 
     def __call__(self, shared: Shared) -> Piece:
+        line, ranges = self.slice.line, self.slice.ranges
+
         def step() -> tuple[pa.RecordBatch, int]:
             batch, size = self.cursor.batch()
+            if self.slice.to_leaves and line and ranges:
+                with reading(self.cursor.part.file):
+                    batch = batch.take(ranges.holding(line.points(batch.select(line.path[:1]).to_struct_array())))
             return batch.select(self.names), size
 
         return gather(step, self.cursor, self, shared)

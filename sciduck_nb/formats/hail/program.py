@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from sciduck_nb.formats.hail import kernel as k
-from sciduck_nb.formats.hail.types import Type
+from sciduck_nb.formats.hail.types import SCALARS, Type
 from sciduck_nb.tables import Path, fold_case
 
 #: Paths of folded field names, which pass through lists. The empty path means everything, and no paths nothing.
@@ -18,6 +18,7 @@ EVERYTHING: Wanted = frozenset({()})
 OUTLINE: Path = ("",)
 WIDTHS = {"Boolean": 1, "Int32": 4, "Call": 4, "Float32": 4, "Int64": 8, "Float64": 8}
 ROWS = -1
+_SKIPS = (k.SKIP_BYTES, k.SKIP_VARINTS, k.SKIP_STRINGS)
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class _Compiler:
 
     def emit(self, op: int, settings: dict[int, int] | None = None) -> int:
         pc = len(self.code)
-        values = {k.OP: op, k.BIT: -1, k.AXES: -1, k.NEXT: pc + 1, **(settings or {})}
+        values = {k.OP: op, k.AXES: -1, **(settings or {})}
         self.code.append([values.get(column, 0) for column in range(k.COLUMNS)])
         return pc
 
@@ -66,12 +67,15 @@ class _Compiler:
         pc = len(self.code)
         outputs = [] if type.required else [(k.VALID, pool, 1)]
         children: tuple[Step | None, ...] = ()
-        if type.kind in WIDTHS:
-            read, skip = (k.VARIABLE, k.SKIP_VARINT) if type.varint else (k.FIXED, k.SKIP_BYTES)
-            self.emit(read if wanted else skip, {k.WIDTH: WIDTHS[type.kind], k.VARINT: type.varint})
+        if not wanted and type.kind in WIDTHS and not type.varint:
+            self.emit(k.SKIP_BYTES, {k.ALWAYS: WIDTHS[type.kind]})
+        elif not wanted and type.kind in SCALARS:
+            self.emit(k.SKIP_STRINGS if type.kind == "String" else k.SKIP_VARINTS, {k.ALWAYS: 1, k.VARINT: type.varint})
+        elif type.kind in WIDTHS:
+            self.emit(k.VARIABLE if type.varint else k.FIXED, {k.WIDTH: WIDTHS[type.kind], k.VARINT: type.varint})
             outputs.append((k.OUT, pool, WIDTHS[type.kind]))
         elif type.kind == "String":
-            self.emit(k.SKIP_STRING if type.varint and not wanted else k.STRING, {k.WIDTH: 1, k.VARINT: type.varint})
+            self.emit(k.STRING, {k.VARINT: type.varint})
             outputs += [(k.OUT, pool, 4), (k.EXTRA, pc, 1)]
         elif type.kind == "Struct":
             children = self._fields(type, wanted, pool)
@@ -89,7 +93,7 @@ class _Compiler:
             elif self.code[pc][k.OPTIONAL] == k.COMPACT:
                 outputs.append((k.EXTRA, pc, 4))
         if type.kind != "Struct" or not type.required:
-            self.code[pc][k.NEXT] = len(self.code)
+            self.code[pc][k.NEXT] = k.STEP * (len(self.code) - pc)
         if not wanted:
             return None
         self.outputs += [(pc, *output) for output in outputs]
@@ -103,19 +107,42 @@ class _Compiler:
         below: dict[str, set[Path]] = {}
         for path in wanted - EVERYTHING:
             below.setdefault(path[0], set()).add(path[1:])
-        #: The instruction just before, if it always runs and only steps over a fixed number of bytes.
-        skip: int | None = owner
+        #: The instruction just before, if it is the struct's own or a whole field.
+        previous = owner
         for name, child in zip(type.names, type.children, strict=True):
             pc = len(self.code)
             steps.append(self.value(child, EVERYTHING & wanted or frozenset(below.get(fold_case(name), ())), pool))
             if not child.required and owner is not None:
-                self.code[pc][k.OWNER], self.code[pc][k.BIT], bit = owner, bit, bit + 1
-            is_skip = child.required and len(self.code) == pc + 1 and self.code[pc][k.OP] == k.SKIP_BYTES
-            if is_skip and skip is not None:
-                self.code[skip][k.WIDTH] += self.code.pop()[k.WIDTH]
-            else:
-                skip = pc if is_skip else None
+                self._make_optional(pc, owner, bit)
+                bit += 1
+            if len(self.code) != pc + 1 or self.code[pc][k.OP] not in _SKIPS:
+                previous = None
+            elif previous is None or not self._absorb_last(previous):
+                previous = pc
         return tuple(steps)
+
+    def _make_optional(self, pc: int, owner: int, bit: int) -> None:
+        field = self.code[pc]
+        field[k.OWNER], field[k.BYTE] = k.STEP * (owner - pc) + 8 * k.BITS, bit >> 3
+        if field[k.OP] in _SKIPS:
+            field[k.MAYBE], field[k.WIDTH], field[k.ALWAYS] = 1 << (bit & 7), field[k.ALWAYS], 0
+        else:
+            field[k.MASK] = 1 << (bit & 7)
+
+    def _absorb_last(self, pc: int) -> bool:
+        """Make the instruction before the last one, a skip, do its work too, if it can."""
+        first, last = self.code[pc:]
+        if (first[k.OP], last[k.OP], last[k.MAYBE]) == (k.STRUCT, k.SKIP_BYTES, 0):
+            first[k.WIDTH] += self.code.pop()[k.ALWAYS]
+            return True
+        alike = [k.OP, k.VARINT, *((k.BYTE, k.WIDTH) if first[k.MAYBE] and last[k.MAYBE] else ())]
+        if any(first[column] != last[column] for column in alike):
+            return False
+        if last[k.MAYBE]:
+            first[k.OWNER], first[k.BYTE], first[k.WIDTH] = last[k.OWNER] + k.STEP, last[k.BYTE], last[k.WIDTH]
+        first[k.MAYBE] |= last[k.MAYBE]
+        first[k.ALWAYS] += self.code.pop()[k.ALWAYS]
+        return True
 
     def _list(self, type: Type, wanted: Wanted) -> Step | None:
         element = type.children[0]
@@ -127,13 +154,18 @@ class _Compiler:
             k.OPTIONAL: optional,
             k.WIDTH: int(optional == k.REQUIRED and not element.takes_no_bytes),
             k.AXES: type.axes if type.kind == "NDArray" else -1,
-            k.LOOP: self.columns,
+            k.ALWAYS: self.columns,
         }
-        if not wanted and element.kind == "String" and element.required and element.varint:
-            self.emit(k.SKIP_STRINGS, settings)
-            return None
-        pc = self.emit(k.NUMBERS if element.kind in WIDTHS else k.LIST, settings)
+        if not wanted and element.kind in SCALARS and type.kind != "NDArray":
+            op = k.SKIP_LIST
+        else:
+            op = k.NUMBERS if element.kind in WIDTHS else k.LIST
+        pc = self.emit(op, settings)
         step = self.value(element, wanted, pc)
-        if element.kind not in WIDTHS:
-            self.emit(k.REPEAT, {k.LOOP: pc})
+        if op == k.LIST:
+            back = k.STEP * (pc + 1 - len(self.code))
+            repeat = {k.LOOP: back, k.NEXT: back}
+            if back and self.code[pc + 1][k.OP] == k.STRUCT:
+                repeat |= {k.NEXT: back + k.STEP, k.WIDTH: self.code[pc + 1][k.WIDTH]}
+            self.emit(k.REPEAT, repeat)
         return step

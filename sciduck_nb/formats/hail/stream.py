@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from sciduck_nb.formats.hail import checksums
 from sciduck_nb.formats.hail import frames as f
 from sciduck_nb.formats.hail.metadata import Damage
 from sciduck_nb.storage import Location
@@ -80,6 +81,7 @@ class Stream:
             spans.append((start, stop))
             ranges.append((first, last))
             total += last - first
+        checksums.verify(self.file, *np.array(ranges).T.copy())
         for span, (first, last), content in zip(spans, ranges, self.file.read_ranges(ranges), strict=True):
             raw = np.frombuffer(content, np.uint8)
             # Only the last span can be longer than one read.

@@ -5,11 +5,12 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 
+from sciduck_nb.formats.hail.index import Index
 from sciduck_nb.formats.hail.keys import KeyLine, Ranges
 from sciduck_nb.formats.hail.metadata import METADATA, interpreting, reading
 from sciduck_nb.formats.hail.partition import Part, ReadRows, Slice
@@ -99,12 +100,13 @@ class Partitioned(Records):
         sample = max(partitions, key=self.counts.__getitem__)
         with reading(largest.file(sample)):
             row_bytes = largest.file(sample).size() / self.counts[sample]
-        remote = largest.folder.local_path is None
-        size = max(1, min(most_rows, int(TASK_BYTES * (2 if remote else 1) / max(row_bytes, 0.01))))
+        size = max(1, min(most_rows, int(TASK_BYTES * (2 if largest.folder.remote else 1) / max(row_bytes, 0.01))))
+        # This is settled once: tasks that each decided for themselves could disagree, and lose or repeat rows.
+        can_cut = round(self.counts[sample] / size) > 1 and self._has_index(sample)
         for p in partitions:
             count, ranges = self.counts[p], self._ranges.get(p)
             pieces = min(round(count / size) or 1, MOST_FILTERED_SLICES if ranges else 1 << 16)
-            step = -(-count // pieces) if self.rowset.index else count
+            step = -(-count // pieces) if can_cut else count
             step += -step % LEAF_ROWS if step > LEAF_ROWS else 0
             to_leaves = ranges is not None and len(ranges.lows) > MANY_RANGES and row_bytes < NARROW_ROW_BYTES
             whole = Slice(self.rowset.parts[p], count, self.rowset.index, 0, count)
@@ -112,9 +114,13 @@ class Partitioned(Records):
             for start in range(0, count, step):
                 yield p, replace(whole, start=start, stop=min(start + step, count))
 
+    def _has_index(self, partition: int) -> bool:
+        spec = self.rowset.index
+        return spec is not None and Index.open(spec, self.rowset.parts[partition], self.counts[partition]) is not None
+
     def planned(self, tasks: Any) -> Work:
         planned, total = sum(bool(self.counts[p]) for p in self.partitions), sum(map(bool, self.counts))
-        return Work(tasks, planned, total, remote=self.store.location.local_path is None, task_bytes=32 << 20)
+        return Work(tasks, planned, total, remote=self.store.location.remote, task_bytes=32 << 20)
 
     def counted(self, names: Sequence[str]) -> Work:
         """Rows of which no field is wanted come from the metadata alone."""
@@ -149,9 +155,13 @@ class HailTable(Partitioned):
     def work(self, columns: Sequence[str]) -> Work:
         if not columns or not self.type.children:
             return self.counted(columns)
-        part = partial(Part, encoding=self.rowset.encoding, wanted=self.wanted({name: name for name in columns}))
-        slices = self.slices(self.rowset, 1 << 19)
-        return self.planned(ReadRows(slice, part(self.rowset.file(p)), list(columns)) for p, slice in slices)
+        wanted = self.wanted({name: name for name in columns})
+        keyed = wanted | {tuple(map(fold_case, self.line.path))} if self._ranges and self.line else wanted
+        rowset, names = self.rowset, list(columns)
+        return self.planned(
+            ReadRows(slice, Part(rowset.file(p), rowset.encoding, keyed if slice.to_leaves else wanted), names)
+            for p, slice in self.slices(rowset, 1 << 19)
+        )
 
 
 @dataclass(frozen=True)
