@@ -117,7 +117,9 @@ class Aggregates:
         if self._is_weight(weight, product) and self._on_chunks(value):
             states, outer = self._states(value, "sum", test)
             total = self._sum(tree.expression("CAST(x AS DOUBLE) * w", x=states("sum"), w=weight), outer)
-            weights = self._sum(tree.expression("n * CAST(w AS DOUBLE)", n=states("count"), w=weight), outer)
+            # The weight of missing cells is left out, even where it is infinite or NaN.
+            counted = tree.expression("CASE WHEN n > 0 THEN n * CAST(w AS DOUBLE) END", n=states("count"), w=weight)
+            weights = self._sum(counted, outer)
         else:
             present = tree.expression("CASE WHEN x IS NOT NULL THEN w ELSE 0 END", x=value, w=weight)
             total, weights = self._combine("sum", product, test), self._combine("sum", present, test)

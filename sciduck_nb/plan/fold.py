@@ -56,8 +56,10 @@ def _check_shape(frame: Frame) -> None:
     node = frame.node
     if not _is_grouped(frame) and (node["qualify"] or not tree.modifier(node, "DISTINCT")):
         raise Unfoldable("the query does not aggregate it")
-    # A join can multiply even a few rows.
-    if len(frame.leaves) == 1 and frame.scan.selection and frame.scan.selection.count < FEWEST_CELLS:
+    # At worst, a join pairs each cell with every row of the other tables.
+    others = [leaf.ref for leaf in frame.leaves if leaf is not frame.leaf]
+    repeats = math.prod(ref.table.row_count if isinstance(ref, Binding) else math.inf for ref in others)
+    if frame.scan.selection and frame.scan.selection.count * max(repeats, 1) < FEWEST_CELLS:
         raise Unfoldable("so few cells are quicker as rows")
     if not frame.is_preserved and not _survives_padding(frame):
         raise Unfoldable("it is sampled, or on the optional side of a join")

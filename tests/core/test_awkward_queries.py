@@ -129,6 +129,7 @@ SELECT median(lat), median(time), count(DISTINCT (lat, lon)), count(DISTINCT tim
 SELECT name, median(time), median(lat::VARCHAR), count(DISTINCT lon) FROM ds JOIN places USING (lon) GROUP BY ROLLUP (1)
 SELECT median(lat), approx_count_distinct(lat) FROM ds WHERE lon > 99
 WITH j AS (FROM ds LEFT JOIN places ON ds.lon = places.lon) SELECT lon, lon_1, avg(air) FROM j GROUP BY ALL
+SELECT weighted_avg(CASE WHEN lat > 0 THEN air END, 1 / lat) FROM ds
 SELECT DISTINCT ON (year(time)) time, lat FROM ds ORDER BY year(time), month(time) DESC, lat
 WITH j AS (FROM ds JOIN places USING (lon)) SELECT name, month(time), avg(air) AS air FROM j GROUP BY ALL ORDER BY ALL
 WITH p AS (FROM places WHERE weight < 4), j AS (SELECT g.*, upper(name) AS site FROM ds g JOIN p ON g.lon = p.lon), c AS (SELECT site, time, air - 273 AS air FROM j WHERE lat > 5) SELECT site, max(air) AS air FROM c WHERE year(time) = 2001 GROUP BY site HAVING count(air) > 1 ORDER BY air, site LIMIT 2
