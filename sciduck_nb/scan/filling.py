@@ -1,14 +1,16 @@
-"""A grid's selected cells as whole arrays, with no rows in between."""
+"""A grid's selected cells written straight into whole arrays, with no Arrow batches in between."""
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from sciduck_nb.scan.blocks import Block, Layout
+from sciduck_nb.scan.blocks import Block, Layout, cell_count
 from sciduck_nb.scan.executor import Monitor, active_client
 from sciduck_nb.scan.partials import Reduction
 from sciduck_nb.scan.reading import BlockReader
@@ -22,36 +24,55 @@ def can_fill(grid: Grid, selection: Selection) -> bool:
     """Whether the rows are every combination of the selected positions, and are read in this process."""
     is_plain = grid.complete and row_work.dispatch(type(grid)) is row_work.dispatch(Grid)
     is_box = selection.cells is None and not selection.comparisons and selection.top is None
-    return is_plain and is_box and selection.count > 0 and active_client() is None
+    return is_plain and is_box and active_client() is None
 
 
-def fill(grid: Grid, selection: Selection, reduction: Reduction, monitor: Monitor) -> dict[str, np.ma.MaskedArray]:
-    """Each measure's value at each cell. NULL is NaN in floats, and otherwise masked."""
+def fill(
+    grid: Grid,
+    selection: Selection,
+    reduction: Reduction,
+    monitor: Monitor,
+    row_labels: Mapping[str, np.ndarray] | None = None,
+) -> dict[str, np.ma.MaskedArray]:
+    """Each measure's value at each cell. NULL is NaN in floats, and otherwise masked.
+
+    The arrays have the selection's shape. With `row_labels`, which broadcast to that shape, they are instead columns
+    in the order of a scan's rows, and include those labels.
+    """
     shape = [len(selection.positions[dim]) for dim in grid.dims]
-    values = {measure.name: np.empty(shape, numpy_dtype(measure.type)) for measure in reduction.measures}
+    dtypes = {measure.name: numpy_dtype(measure.type) for measure in reduction.measures}
+    labels = {name: np.broadcast_to(array, shape) for name, array in (row_labels or {}).items()}
+    dtypes.update({name: array.dtype for name, array in labels.items()})
+    values = {name: np.empty(shape if row_labels is None else selection.count, dtype) for name, dtype in dtypes.items()}
     # Pages of zeros take no memory until a NULL is written to them.
-    nulls = {name: np.zeros(shape, bool) for name in values}
+    nulls = {name: np.zeros(array.shape, bool) for name, array in values.items()}
     stored = {measure.name: measure.column for measure in reduction.measures if measure.column is not None}
     fields = {name: field_named(grid, name) for name in (*stored.values(), *reduction.inputs)}
     layout = Layout(grid, selection, list(fields.values()))
 
-    def fill_block(block: Block, shared: Shared) -> Piece:
+    def fill_block(block: Block, first_row: int, shared: Shared) -> Piece:
         reader = BlockReader(block, shared, piece := Piece(), layout.reused)
-        place = tuple(_place(span, selection.positions[dim]) for dim, span in block.items())
+        box = tuple(_place(span, selection.positions[dim]) for dim, span in block.items())
+
+        def share_of(array: np.ndarray) -> np.ndarray:
+            return array[box] if row_labels is None else array[first_row:][: reader.size].reshape(reader.shape)
+
         found = {name: reader.spread(fields[column], reader.own(fields[column])) for name, column in stored.items()}
-        if len(stored) < len(values):
+        found.update({name: array[box] for name, array in labels.items()})
+        if len(found) < len(values):
             inputs = pa.record_batch({name: reader.column(fields[name]) for name in reduction.inputs})
             for name, (computed, valid) in reduction.evaluate(inputs)[1].items():
                 found[name] = np.ma.MaskedArray(computed, valid is not None and ~valid).reshape(reader.shape)
         for name, part in found.items():
-            values[name][place] = np.ma.getdata(part)
+            share_of(values[name])[...] = np.ma.getdata(part)
             if np.ma.is_masked(part) and part.dtype.kind == "f":
-                np.copyto(values[name][place], np.nan, where=np.ma.getmaskarray(part))
+                np.copyto(share_of(values[name]), np.nan, where=np.ma.getmaskarray(part))
             elif np.ma.is_masked(part):
-                nulls[name][place] = np.ma.getmaskarray(part)
+                share_of(nulls[name])[...] = np.ma.getmaskarray(part)
         return piece
 
-    work = work_on(layout, (partial(fill_block, block) for block in layout))
+    first_rows = itertools.accumulate(map(cell_count, layout), initial=0)
+    work = work_on(layout, (partial(fill_block, *pair) for pair in zip(layout, first_rows, strict=False)))
     list(monitor.scan(replace(work, local_only=True)))
     return {name: np.ma.MaskedArray(values[name], nulls[name]) for name in values}
 

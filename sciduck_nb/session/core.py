@@ -18,8 +18,11 @@ from sciduck_nb.sql.context import Catalog
 from sciduck_nb.sql.definitions import Definitions
 from sciduck_nb.sql.render import Prober, Renderer
 from sciduck_nb.sql.statement import Statement
+from sciduck_nb.sql.tree import Node
 
 T = TypeVar("T")
+#: Answers a planned query without submitting it, or gives None.
+Shortcut = Callable[[Node, Context], T | None]
 
 
 @dataclass
@@ -58,20 +61,27 @@ class Core:
             optimize(node, self.context(monitor), folds)
         return planned
 
-    def run(self, statement: Statement, monitor: Monitor, form: Form, fetch: Callable[[Submitted], T]) -> T:
+    def run(
+        self,
+        statement: Statement,
+        monitor: Monitor,
+        form: Form,
+        fetch: Callable[[Submitted], T],
+        shortcut: Shortcut[T] | None = None,
+    ) -> T:
         try:
-            return self._run(statement, monitor, form, fetch, folds=True)
+            planned = self.plan(statement, monitor)
+            if shortcut and planned.query and (found := shortcut(planned.query, self.context(monitor))) is not None:
+                return found
+            return fetch(self._submit(planned, monitor, form))
         except duckdb.Error:
             if not isinstance(monitor.error, EvaluationError):
                 raise
         monitor.finish()
         monitor.error, monitor.stats = None, Stats()
-        return self._run(statement, monitor, form, fetch, folds=False)
+        return fetch(self._submit(self.plan(statement, monitor, folds=False), monitor, form))
 
-    def _run(
-        self, statement: Statement, monitor: Monitor, form: Form, fetch: Callable[[Submitted], T], folds: bool
-    ) -> T:
-        planned = self.plan(statement, monitor, folds)
+    def _submit(self, planned: Statement, monitor: Monitor, form: Form) -> Submitted:
         renderer = Renderer(self.engine, monitor, prunes=self.optimizes)
         sql = planned.render(renderer)
-        return fetch(Submitted(self.engine.submit(sql, renderer.values, form), renderer))
+        return Submitted(self.engine.submit(sql, renderer.values, form), renderer)

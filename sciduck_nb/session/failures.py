@@ -35,6 +35,10 @@ def translated(monitor: Monitor, sql: str, vocabulary: Vocabulary | None = None)
         yield
     except RecursionError:
         raise LimitError("This query nests too deeply. Put long lists in IN (...) or in a table.") from None
+    except MemoryError:
+        raise LimitError(
+            "This does not fit in memory. Narrow the query, or stream it with to_reader(), to_parquet() or to_zarr()."
+        ) from None
     except Exception as error:
         # Its traceback reaches DuckDB's result, which holds the monitor where the garbage collector cannot look.
         original, monitor.error = monitor.error, None

@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow as pa
 
 from sciduck_nb.engine import Form, Signature
-from sciduck_nb.errors import StaleResultError, require
+from sciduck_nb.errors import ResultShapeError, StaleResultError, require
 from sciduck_nb.formats.calendars import dates
+from sciduck_nb.plan.classes import Unfoldable
 from sciduck_nb.plan.explain import Plan, explain
+from sciduck_nb.plan.frame import Context
+from sciduck_nb.plan.slices import Slice
 from sciduck_nb.scan.executor import Monitor, Stats
-from sciduck_nb.session.core import Submitted
+from sciduck_nb.scan.partials import EvaluationError
+from sciduck_nb.session.core import Shortcut, Submitted
 from sciduck_nb.session.reader import OpenStream, reader_of
+from sciduck_nb.session.slices import slice_dataset, slice_frame
 from sciduck_nb.session.to_pandas import PLAIN_TYPES, to_frame
+from sciduck_nb.session.to_xarray import to_dataset
 from sciduck_nb.sql import tree
 from sciduck_nb.sql.context import Catalog, Inlinable, Inputs
 from sciduck_nb.sql.render import Kept, frame_ref
@@ -103,15 +109,27 @@ class Result(Inlinable):
         return {number: found for number, type in enumerate(self.types) if (found := dates.calendar_of(type))}
 
     def to_arrow(self) -> pa.Table:
-        return self._arrow("arrow")
+        return self._read("arrow", self._arrow)
 
-    def _arrow(self, form: Form) -> pa.Table:
-        return self._read(form, lambda submitted: submitted.result.arrow_table()).rename_columns(self.columns)
+    def _arrow(self, submitted: Submitted) -> pa.Table:
+        return submitted.result.arrow_table().rename_columns(self.columns)
+
+    def _slice_or_rows(self, convert: Callable[[Slice], T], form: Form) -> T | pa.Table:
+        types = dict(zip(self.columns, self._duckdb_types, strict=True))
+
+        def shortcut(planned: Node, context: Context) -> T | None:
+            with suppress(Unfoldable, EvaluationError, ResultShapeError):
+                if box := Slice.of(planned, types, context):
+                    return convert(box)
+            return None
+
+        return self._read(form, self._arrow, shortcut)
 
     def to_pandas(self) -> pd.DataFrame:
         kinds = {type.id for type in self._duckdb_types}
         if kinds <= PLAIN_TYPES and len(set(map(fold_case, self.columns))) == len(self.columns):
-            return to_frame(self._arrow("short batches" if "varchar" in kinds else "arrow"), self._duckdb_types)
+            found = self._slice_or_rows(slice_frame, "short batches" if "varchar" in kinds else "arrow")
+            return to_frame(found, self._duckdb_types) if isinstance(found, pa.Table) else found
         frame = self._read("rows", lambda submitted: submitted.result.df())
         for number, calendar in self._calendars().items():
             frame.isetitem(number, _cftime(frame.iloc[:, number], calendar))
@@ -135,22 +153,9 @@ class Result(Inlinable):
 
     def to_xarray(self, dims: str | Sequence[str] | None = None) -> xr.Dataset:
         """A Dataset over `dims`: by default the grouping keys, or else the source's dimensions."""
-        from sciduck_nb.session.slices import may_be_slice, slice_of
-        from sciduck_nb.session.to_xarray import to_dataset
-
-        def sliced(monitor: Monitor) -> xr.Dataset | None:
-            statement, context = self._current(monitor), self._core.context(monitor)
-            if statement.query is None or not may_be_slice(statement.query, context):
-                return None
-            with self._watching_inputs(monitor):
-                planned = self._core.plan(statement, monitor).queries[0]
-                return slice_of(
-                    planned, dict(zip(self.columns, self._duckdb_types, strict=True)), outputs, dims, context
-                )
-
         outputs = self._statement.outputs
-        dataset = self._call(sliced)
-        return to_dataset(self.to_arrow(), outputs, dims) if dataset is None else dataset
+        found = self._slice_or_rows(lambda box: slice_dataset(box, outputs, dims), "arrow")
+        return to_dataset(found, outputs, dims) if isinstance(found, pa.Table) else found
 
     def to_parquet(self, path: str | os.PathLike[str]) -> None:
         """Write one Parquet file, which appears whole or not at all."""
@@ -230,17 +235,22 @@ class Result(Inlinable):
 
         return self._connection.call(finishing, monitor, self._query)
 
-    def _read(self, form: Form, fetch: Callable[[Submitted], T]) -> T:
-        return self._call(lambda monitor: self._run(self._current(monitor), monitor, form, fetch), form == "stream")
+    def _read(self, form: Form, fetch: Callable[[Submitted], T], shortcut: Shortcut[T] | None = None) -> T:
+        def read(monitor: Monitor) -> T:
+            return self._run(self._current(monitor), monitor, form, fetch, shortcut)
 
-    def _run(self, statement: Statement, monitor: Monitor, form: Form, fetch: Callable[[Submitted], T]) -> T:
-        with self._watching_inputs(monitor):
-            return self._core.run(statement, monitor, form, fetch)
+        return self._call(read, form == "stream")
 
-    @contextmanager
-    def _watching_inputs(self, monitor: Monitor) -> Iterator[None]:
+    def _run(
+        self,
+        statement: Statement,
+        monitor: Monitor,
+        form: Form,
+        fetch: Callable[[Submitted], T],
+        shortcut: Shortcut[T] | None = None,
+    ) -> T:
         try:
-            yield
+            return self._core.run(statement, monitor, form, fetch, shortcut)
         finally:
             # Stores are checked afterwards, which also catches, and explains, a change during the run.
             if self._kept is None and not monitor.cancelled:

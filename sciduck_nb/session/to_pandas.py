@@ -21,11 +21,15 @@ SAMPLED_ROWS = 20_000
 def to_frame(rows: pa.Table, types: Sequence[Any]) -> pd.DataFrame:
     """`types` are DuckDB's. Column names are distinct."""
     columns = zip(rows.column_names, rows.columns, types, strict=True)
+    return frame_of({name: column_values(column, type) for name, column, type in columns})
+
+
+def frame_of(columns: dict[str, Any]) -> pd.DataFrame:
     # A copy joins the columns into blocks. Past 100 of them, pandas warns whoever adds another.
-    return pd.DataFrame({name: _values(column, type) for name, column, type in columns}, copy=len(types) > 50)
+    return pd.DataFrame(columns, copy=len(columns) > 50)
 
 
-def _values(column: pa.ChunkedArray, type: Any) -> Any:
+def column_values(column: pa.ChunkedArray, type: Any) -> Any:
     if type.id == "enum":
         codes = pa.chunked_array([chunk.indices for chunk in column.chunks], column.type.index_type)
         return pd.Categorical.from_codes(codes.cast(pa.int32()).fill_null(-1), dict(type.children)["values"], True)

@@ -1,22 +1,24 @@
-"""`to_xarray` of a box skips the rows, and gives the Dataset that the rows would."""
+"""`to_xarray` and `to_pandas` of a box skip the rows, and give the answer that the rows would."""
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 
 import sciduck_nb
-from sciduck_nb.session import slices
+from sciduck_nb.plan import slices
+from sciduck_nb.session.to_pandas import to_frame
 from sciduck_nb.session.to_xarray import to_dataset
 
 
 @pytest.fixture(autouse=True)
 def taken(monkeypatch):
-    """Whether each call skipped the rows."""
-    log, original = [], slices.slice_of
+    """Whether a call has skipped the rows."""
+    log, original = [], slices.fill
     monkeypatch.setattr(slices, "FEWEST_CELLS", 1)
-    monkeypatch.setattr(slices, "slice_of", lambda *job: (log.append(found := original(*job)), found)[1])
-    return lambda: bool(log) and log[-1] is not None
+    monkeypatch.setattr(slices, "fill", lambda *job: (original(*job), log.append(job))[0])
+    return lambda: bool(log)
 
 
 @pytest.fixture(params=["chunked", "stored", "360_day"])
@@ -73,3 +75,31 @@ def test_repeated_labels_and_failing_expressions_raise_as_rows_do(con, taken):
         con.sql("FROM ds", tables={"ds": ds}).to_xarray()
     with pytest.raises(sciduck_nb.SqlError, match="300"):
         con.sql("SELECT x, v::TINYINT AS v FROM ds WHERE x = 6", tables={"ds": ds}).to_xarray()
+
+
+@pytest.mark.parametrize(
+    "items",
+    [
+        "lat, lon, sst, flag",
+        "air, air AS again, area, depth, band, height, lon * lat AS product",
+        "month(time) AS m, nullif(lon, 20)::INT AS gap, band::ENUM('c', 'b', 'a') AS kind, lat > 20 AS n, -flag",
+    ],
+)
+def test_a_frame_equals_its_rows_in_their_order(con, source, taken, items):
+    result = con.sql(f"SELECT {items} FROM ds WHERE month(time) <> 3 AND lon > 0", tables={"ds": source})
+    frame = result.to_pandas()
+    assert taken()
+    pd.testing.assert_frame_equal(frame, to_frame(result.to_arrow(), result._duckdb_types))
+    frame.iloc[0] = frame.iloc[-1]
+
+
+def test_a_frame_equals_xarrays(con, weather, taken):
+    frame = con.sql("SELECT time, lat, lon, sst FROM ds", tables={"ds": weather}).to_pandas()
+    assert taken()
+    pd.testing.assert_frame_equal(frame, weather.sst.to_dataframe().reset_index().astype({"time": "M8[us]"}))
+
+
+def test_a_slice_larger_than_memory_is_refused_at_once(con):
+    huge = xr.DataArray(da.ones((10**5,) * 3, chunks=10**4), dims=("x", "y", "z"), name="v")
+    with pytest.raises(sciduck_nb.LimitError, match="to_reader"):
+        con.sql("FROM ds", tables={"ds": huge}).to_xarray()
