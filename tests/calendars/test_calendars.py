@@ -324,3 +324,14 @@ def test_calendars_from_parquet_do_not_meet(con, tmp_path, join):
     files = f"a AS (FROM '{tmp_path}/noleap.parquet'), b AS (FROM '{tmp_path}/360_day.parquet')"
     with pytest.raises(sciduck_nb.Error, match="model_date"):
         con.sql(f"WITH {files} FROM a {join}")
+
+
+@pytest.mark.parametrize("source", ["(FROM ds WHERE v = 59)", "kept"])
+def test_copy_writes_text_but_keeps_the_type_in_parquet(con, tmp_path, source):
+    con.register("ds", daily("360_day"))
+    con.sql("CREATE TABLE kept AS FROM ds WHERE v = 59")
+    for suffix in ("csv", "json", "parquet"):
+        con.sql(f"COPY {source} TO ?", [str(tmp_path / f"a.{suffix}")])
+    assert (tmp_path / "a.csv").read_text() == "time,v\n2000-02-30 00:00:00,59.0\n"
+    assert (tmp_path / "a.json").read_text() == '{"time":"2000-02-30 00:00:00","v":59.0}\n'
+    assert con.sql(f"SELECT day(time) FROM '{tmp_path}/a.parquet'").fetchall() == [(30,)]

@@ -225,3 +225,13 @@ def test_an_early_date_in_a_timestamp_column_raises(con, tmp_path):
     xr.Dataset({"onset": ("x", days, {"units": "days since 1850-01-01"})}).to_netcdf(tmp_path / "a.nc")
     with pytest.raises(sciduck_nb.Error, match="onset in .* before 1582-10-15"):
         rows(con, "SELECT min(onset) FROM f", tmp_path / "a.nc")
+
+
+def test_scalars_and_encoded_text_beside_the_only_table(con, tmp_path):
+    with netCDF4.Dataset(tmp_path / "a.nc", "w") as file:
+        file.createDimension("x", 1), file.createDimension("letters", 6)
+        file.createVariable("p0", "f8")[...] = 1000
+        site = file.createVariable("site", "S1", ("x", "letters"))
+        site._Encoding = "latin-1"
+        site[:] = np.array(["Zürich"])
+    assert con.sql(f"SELECT site, p0 FROM '{tmp_path}/a.nc'").fetchall() == [("Zürich", 1000)]

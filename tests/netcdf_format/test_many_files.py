@@ -180,3 +180,9 @@ def test_a_variable_added_in_later_files_keeps_filename(read, tmp_path):
     parts = [climate("2000"), climate("2001").assign(wind=lambda ds: ds.air * 2)]
     counts = read(parts, "SELECT filename, count(wind) FROM f GROUP BY 1 ORDER BY 1").fetchall()
     assert counts == [(str(tmp_path / "0.nc"), 0), (str(tmp_path / "1.nc"), parts[1].wind.count())]
+
+
+def test_a_grid_may_differ_in_its_last_bits(read):
+    later = climate("2001")
+    later = later.assign_coords(lat=np.nextafter(later.lat.values, 0))
+    assert read([climate(), later], "SELECT count(*), count(DISTINCT lat) FROM f").fetchall() == [(240, 4)]

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from sciduck_nb.errors import Error, ReadError
+from sciduck_nb.errors import Error, LimitError, ReadError
 from sciduck_nb.formats.stitched import slab_edges
 from sciduck_nb.storage.threads import gather
 from sciduck_nb.tables import ChunkedArray, Region, Shared
+
+MOST_WHOLE_CELLS = 100_000_000
 
 
 class Derived(ChunkedArray):
@@ -25,6 +28,11 @@ class Derived(ChunkedArray):
 
 def whole(array: ChunkedArray) -> np.ndarray:
     """All of a coordinate, for the few cases where its values decide a column's type or a table's rows."""
+    if math.prod(array.shape) > MOST_WHOLE_CELLS:
+        raise LimitError(
+            f"{array.label} has {math.prod(array.shape):,} values, past the limit of {MOST_WHOLE_CELLS:,} for a "
+            "coordinate that orders files or takes bounds. Read one file, and filter it with WHERE."
+        )
     edges = array.edges or [(0, size) for size in array.shape]
     regions = list(itertools.product(*map(_spans, edges)))
     parts = _read(array, regions)

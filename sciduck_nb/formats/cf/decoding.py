@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import binascii
+import codecs
 import math
 import struct
 import sys
@@ -22,7 +23,7 @@ from sciduck_nb.tables import ChunkedArray, Codec, Field, Region, Shared, arrow_
 Attrs = Mapping[str, Any]
 Role = Literal["dimension", "coordinate", "variable"]
 #: Attributes that say how values are stored, and so are untrue of the decoded ones.
-_ENCODING = {"_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned", "_ARRAY_DIMENSIONS"}
+_ENCODING = {"_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned", "_Encoding", "_ARRAY_DIMENSIONS"}
 _STORED_RANGES = {"valid_range", "valid_min", "valid_max"}
 _KERNEL_CELLS = 1 << 14
 
@@ -48,7 +49,7 @@ def decode(
     type = content or arrow_type(stored.dtype)
     field = Field(name=name, dims=dims, role=role, nan_is_null=nan_is_null, attrs=kept, type=type, array=stored)
     if stored.dtype.kind == "S" or (stored.dtype.kind == "O" and type == pa.string()):
-        return replace(field, type=pa.string(), codec=Text())
+        return replace(field, type=pa.string(), codec=Text(_encoding(attrs)))
     if stored.dtype.kind in "iu" and str(attrs.get("dtype")) == "bool":
         return replace(field, type=pa.bool_(), array=Booleans(stored), attrs=_without(kept, {"dtype"}))
     if stored.dtype.kind in "fiu":
@@ -65,10 +66,24 @@ def _without(attrs: Attrs, keys: set[str]) -> dict[str, Any]:
     return {key: value for key, value in attrs.items() if key not in keys}
 
 
+def _encoding(attrs: Attrs) -> str:
+    try:
+        name = codecs.lookup(str(attrs.get("_Encoding", "utf-8"))).name
+        b" ".decode(name, "backslashreplace")  # Refuses codecs that are not for text, such as zlib.
+    except (LookupError, ValueError):
+        return "utf-8"
+    return name
+
+
 class Text(Codec):
-    """Bytes or objects as text. Bytes that are not UTF-8 show as escapes."""
+    """Bytes or objects as text. Bytes that the encoding lacks show as escapes."""
+
+    def __init__(self, encoding: str = "utf-8") -> None:
+        self.encoding = encoding
 
     def to_arrow(self, values: np.ndarray) -> pa.Array:
+        if values.dtype.kind == "S" and self.encoding != "utf-8":
+            values = np.strings.decode(values, self.encoding, "backslashreplace").astype(object)
         try:
             converted = pa.array(values, pa.binary() if values.dtype.kind == "S" else pa.string()).cast(pa.string())
         except pa.ArrowException:

@@ -80,7 +80,10 @@ class Mounted(Collection):
             named = [t for t in listings if any(fold_case(path.rpartition("/")[2]) in names for path in t.data_vars)]
             if len(named) == 1 and named[0].is_named:
                 return named[0].name
-        if own is None or (self.scanned and listings and (len(listings) == 1 or star or not holds)):
+        # The table function's table lacks the scalars that are not coordinates.
+        scalars = {fold_case(k) for k, role in self.group.roles.items() if role == "scalar"}
+        is_enough = len(listings) == 1 and names.isdisjoint(scalars - set(map(fold_case, self.group.auxiliary)))
+        if own is None or (self.scanned and listings and (is_enough or star or not holds)):
             return _WHOLE + (self._whole.choose(names, star) if isinstance(self._whole, Collection) else "")
         return own.choose(names, star)
 

@@ -72,6 +72,10 @@ def equal(first: np.ndarray, second: np.ndarray) -> bool:
     first, second = np.ma.getdata(first), np.ma.getdata(second)
     if first.dtype.kind == second.dtype.kind == "f" and first.dtype != second.dtype:
         first, second = first.astype("f4"), second.astype("f4")
+    if first.dtype == second.dtype == "f8" and not np.array_equal(first, second):
+        # A model restarted on another machine writes its grid with other last bits.
+        noise = 1e-13 * np.abs(first[np.isfinite(first)]).max(initial=0)
+        return np.allclose(first, second, 0, noise, equal_nan=True)
     return bool(((first == second) | ((first != first) & (second != second))).all())
 
 

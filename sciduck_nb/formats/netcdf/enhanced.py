@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from sciduck_nb.errors import Error, LimitError
 from sciduck_nb.formats.hdf5.arrays import array_of
+from sciduck_nb.formats.hdf5.attributes import attribute_value
 from sciduck_nb.formats.hdf5.files import H5_ERRORS, Found, Handles, Hdf5File
 from sciduck_nb.formats.netcdf.model import Group, Variable, attribute
 from sciduck_nb.formats.stitched import Stitched
@@ -54,7 +55,9 @@ class _Reader:
         for group, name, found in self.datasets:
             try:
                 described.append(self._variable(group, name, found))
-            except (Error, *H5_ERRORS) as error:
+            except Error as error:
+                Variable(group, name, {}).problem = str(error)
+            except H5_ERRORS as error:
                 Variable(group, name, {}).problem = f"Cannot read {found.label}: {error}."
         for variable, dims, array in described:
             for axis, dim in enumerate(dims):
@@ -112,11 +115,11 @@ class _Reader:
             dims[0] = self.scales[dataset.id]
             if dataset.ndim > 1:
                 # A scale cannot have scales attached, so its other dimensions are given by number.
-                numbered = {int(h5py.Dataset(s).attrs.get("_Netcdf4Dimid", -1)): d for s, d in self.scales.items()}
-                for axis, number in enumerate(dataset.attrs.get("_Netcdf4Coordinates", ())[1:], 1):
+                numbered = {int(attribute_value(s, "_Netcdf4Dimid", -1)): d for s, d in self.scales.items()}
+                for axis, number in enumerate(attribute_value(dataset.id, "_Netcdf4Coordinates", ())[1:], 1):
                     dims[axis] = numbered.get(int(number))
         else:
-            for axis, references in enumerate(dataset.attrs.get("DIMENSION_LIST", ())):
+            for axis, references in enumerate(attribute_value(dataset.id, "DIMENSION_LIST", ())):
                 if len(references):
                     dims[axis] = self.scales.get(h5py.h5r.dereference(references[-1], dataset.id))
         shape = dataset.shape or ()
@@ -128,6 +131,5 @@ class _Reader:
 
 
 def _attributes(holder: h5py.Group | h5py.Dataset) -> dict[str, Any]:
-    stored = holder.attrs
-    values = {name: stored[name] for name in stored if name not in _BOOKKEEPING}
+    values = {name: attribute_value(holder.id, name) for name in holder.attrs if name not in _BOOKKEEPING}
     return {name: "" if isinstance(value, h5py.Empty) else attribute(value) for name, value in values.items()}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Hashable
+from weakref import WeakValueDictionary
 
 from sciduck_nb.errors import SourceError
 from sciduck_nb.formats import opening
@@ -13,6 +14,8 @@ from sciduck_nb.formats.netcdf.model import Group
 from sciduck_nb.storage import Location
 
 MOST_KEPT = 8192
+#: A kept set of files holds all its members, however many, so one new file does not have the others read again.
+_in_use: WeakValueDictionary[tuple[Location, Hashable], Group] = WeakValueDictionary()
 HDF5_SIGNATURE = b"\x89HDF"
 _OTHER_FORMATS = {b"GRIB": "GRIB", b"\x0e\x03\x13\x01": "HDF4", b"PK\x03\x04": "a zip archive", b"\x1f\x8b": "gzip"}
 
@@ -32,7 +35,8 @@ def version(location: Location) -> Hashable:
 
 @functools.lru_cache(MOST_KEPT)
 def _kept(location: Location, version: Hashable) -> Group:
-    return _read(location)
+    root = _in_use[location, version] = _in_use.get((location, version)) or _read(location)
+    return root
 
 
 def _read(location: Location) -> Group:

@@ -15,6 +15,7 @@ from sciduck_nb.formats.stitched import read_box
 from sciduck_nb.storage import Location, gather
 from sciduck_nb.tables import ChunkedArray, Field, Lookup, MemoryArray, Region, Shared, fold_case
 
+LONGEST_STRING = 64 << 20
 #: What the library leaves in cells that were never written. Those of narrower types are too likely to be data.
 _DEFAULT_FILLS = {"f4": 9.969209968386869e36, "f8": 9.969209968386869e36, "i4": -(2**31) + 1, "i8": -(2**63) + 2}
 
@@ -60,7 +61,10 @@ class Group(model.Group):
         axes = {dim for v in everything if isinstance(v, Variable) for dim in v.dims[: -1 if v.holds_chars else None]}
         for variable in everything:
             if isinstance(variable, Variable) and variable.holds_chars and variable.dims[-1] not in axes:
-                variable.describe(variable.dims[:-1], Strings(variable.stored()))
+                if variable.shape[-1] > LONGEST_STRING:
+                    variable.problem = f"{variable.array.label} has strings past the limit of {LONGEST_STRING:,} bytes."
+                else:
+                    variable.describe(variable.dims[:-1], Strings(variable.stored()))
         self.sort()
         return self
 
