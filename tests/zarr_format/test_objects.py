@@ -64,3 +64,8 @@ def test_durations_are_exact_or_refused(con, store, query):
             con.sql(query.format(source), tables=tables).fetchall()
     assert store.column("native/v", ", decode_times := false")[1] == [1500, None]
     assert store.column("counted/v", ", decode_times := false")[1] == [1500]
+
+
+def test_a_tree_finds_a_variable_whose_name_is_not_ascii():
+    tree = xr.DataTree.from_dict({"a": xr.Dataset({"Δ": ("x", [1, 2])}), "b": xr.Dataset({"v": ("x", [5])})})
+    assert tree.sql("SELECT sum(Δ) FROM ds").fetchall() == [(3,)]

@@ -275,3 +275,11 @@ def test_an_unreadable_coordinate_spares_other_tables(store):
     with pytest.raises(Error, match="x in .*unheard-of.*coordinate of the table x"):
         store.sql("FROM read_zarr($s, dims := ['x'])")
     assert store.column("a")[1] == [1, 2]
+
+
+def test_a_scalar_written_by_netcdf_c_makes_no_table(tmp_path, con):
+    store = Builder(tmp_path / "s.zarr", con, 2)
+    store.add("a", [1, 2], "x")
+    store.add("crs", [4326], "_scalar_")
+    assert store.rows("FROM $s") == [(0, 1), (1, 2)]
+    assert store.rows("FROM read_zarr($s, table_name := 'scalar')") == [(4326,)]

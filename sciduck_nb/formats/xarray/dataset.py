@@ -14,7 +14,7 @@ from sciduck_nb.errors import SourceError, listed
 from sciduck_nb.formats.cf.model import names_in
 from sciduck_nb.formats.xarray.fields import field_of
 from sciduck_nb.storage import Access, LocalLocation
-from sciduck_nb.tables import Collection, GridCollection, Member, Table
+from sciduck_nb.tables import Collection, GridCollection, Member, Table, fold_case
 
 _METADATA_FILES = ("", "zarr.json", ".zmetadata", ".zgroup")
 
@@ -84,7 +84,7 @@ class TreeCollection(Collection):
         holding = [
             path
             for path, group in self.groups.items()
-            if any(member.role == "variable" and key.lower() in names for key, member in group.members.items())
+            if any(member.role == "variable" and fold_case(key) in names for key, member in group.members.items())
         ]
         holding = holding or ([""] if "" in self.groups else list(self.groups))
         if len(holding) != 1 and "" not in holding:

@@ -56,7 +56,7 @@ class LazyTexts(Texts):
 
 class TextArray(MemoryArray):
     #: Converting strings holds the GIL. In small blocks, DuckDB works on one while the next is converted.
-    weight = 16
+    weight = 8
 
 
 def field_of(variable: xr.Variable, label: str, role: str, name: str) -> Field:

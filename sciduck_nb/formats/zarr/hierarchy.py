@@ -213,6 +213,9 @@ class Store:
                 # Without its attributes, a packed array would give wrong values.
                 if _DAMAGE in attrs:
                     document, attrs = {**document, **attrs}, {}
+                elif attrs.get("_ARRAY_DIMENSIONS") == ["_scalar_"] and document.get("shape") == [1]:
+                    # This is how netCDF-C stores a 0-d variable.
+                    document = {**document, "shape": [], "chunks": []}
                 return Node(self, path, document, attrs, name == ".zarray")
         return None
 
