@@ -5,6 +5,7 @@ import logging
 import pickle
 import traceback
 
+import h5py
 import pytest
 import xarray as xr
 
@@ -164,6 +165,26 @@ def test_a_signed_url_is_never_shown(con, server, form, caplog):
             con.sql(statement).fetchall()
         shown.append(everything_about(caught.value))
     assert [text for text in [*shown, caplog.text] if WORD in text] == []
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT h5_read('{0}', '/x')",
+        "SELECT h5_read('{0}', '/x') IS NULL GROUP BY h5_read('{0}', '/x') IS NULL",
+        "SELECT h5_ls('{0}', '/', h5_attr('units'))",
+        "SELECT (SELECT max(x) FROM h5_read(['{0}'], '/x'))",
+        "CREATE TABLE t AS SELECT h5_read('{0}', '/x'); FROM t",
+    ],
+)
+def test_a_signed_url_is_in_no_column_name_and_not_in_the_query_log(con, server, query):
+    with h5py.File(server.root / "f.h5", "w") as file:
+        file["x"] = [1, 2]
+    server.allows = lambda request: request.query == f"sig={WORD}"
+    con.sql("CALL enable_logging('QueryLog')")
+    rows = con.sql(query.format(f"{server.url}/f.h5?sig={WORD}")).to_arrow()
+    log = con.sql("SELECT message FROM duckdb_logs").fetchall()
+    assert len(rows) == 1 and log and WORD not in str([rows.column_names, log])
 
 
 @pytest.mark.parametrize(

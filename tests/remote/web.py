@@ -38,8 +38,6 @@ class WebServer(ThreadingHTTPServer):
         self.root, self.delay, self.listing, self.ranges = Path(root), delay, listing, ranges
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests = []
-        #: The most requests that were waiting at once.
-        self.most_at_once = 0
         #: A function of a Request. A false answer is HTTP 401.
         self.allows = lambda request: True
         #: Paths that redirect, with their targets.
@@ -47,7 +45,7 @@ class WebServer(ThreadingHTTPServer):
         #: Sent with each injected status code, and with each file.
         self.fault_headers, self.file_headers = {}, {}
         self.closing = threading.Event()
-        self._faults, self._active, self._lock = [], 0, threading.Lock()
+        self._faults, self._lock = [], threading.Lock()
 
     def fail(self, part, fault, times=10**9):
         """Spoil requests whose path contains `part`.
@@ -92,13 +90,9 @@ class WebServer(ThreadingHTTPServer):
         """Logs and delays a request, and returns its fault."""
         with self._lock:
             self.requests.append(request)
-            self._active += 1
-            self.most_at_once = max(self.most_at_once, self._active)
             entry = next((entry for entry in self._faults if entry[0] in request.path and entry[2]), [0, None, 0])
             entry[2] -= 1
         time.sleep(self.delay)
-        with self._lock:
-            self._active -= 1
         return entry[1]
 
 
