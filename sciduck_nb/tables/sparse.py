@@ -102,3 +102,10 @@ class SparseGrid(Grid):
         if not self.complete:
             self.wanted_in = tuple(variables)
             self.row_count = max(matrix.entry_count() for matrix in matrices)
+
+    @property
+    def is_tiny(self) -> bool:
+        """A matrix that repeats positions has more entries than the table has rows."""
+        matrices = (field.array for field in self.columns if field.role == "variable")
+        counts = (matrix.entry_count() for matrix in matrices if isinstance(matrix, SparseMatrix))
+        return super().is_tiny and max(counts) <= self.row_count

@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+from unittest import mock
 
 import anndata
 import cloudpickle
@@ -12,6 +13,8 @@ import pytest
 import zarr
 from scipy import sparse
 
+from sciduck_nb import ReadError
+from sciduck_nb.formats.anndata import stored
 from sciduck_nb.scan import streams
 from sciduck_nb.tables.sparse import SparseMatrix
 from tests.anndata_format.samples import CONTAINERS, dense, sample, written
@@ -57,6 +60,21 @@ def test_a_query_on_obs_reads_only_its_columns(con, tmp_path):
     con.register("a", path)
     expected = (sample().obs.cell_type == "B").sum()
     assert con.sql("SELECT count(*) FROM a.obs WHERE cell_type = 'B'").fetchall() == [(expected,)]
+
+
+def test_a_column_that_is_not_named_is_not_opened(con, tmp_path):
+    adata, path = sample(), tmp_path / "a.zarr"
+    adata.obs["donor"] = pd.Categorical(["p"] * 61)
+    written(adata, path)
+    for chunk in (path / "obs/donor/categories").rglob("0"):
+        chunk.write_bytes(b"damaged")
+    con.register("a", path)
+    assert con.sql("SELECT count(cell_type) FROM a.obs").fetchall() == [(adata.obs.cell_type.count(),)]
+    with pytest.raises(ReadError, match="donor/categories"):
+        con.sql("SELECT donor FROM a.obs").fetchall()
+    with mock.patch.object(stored, "categorical", wraps=stored.categorical) as opened:
+        con.sql("SELECT cell_type, avg(X) FROM a.X GROUP BY ALL").fetchall()
+    assert opened.call_count == 1
 
 
 @pytest.fixture(scope="module", params=["csr", pytest.param("csc", marks=pytest.mark.slow)])

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 from pathlib import Path
 
 import anndata
@@ -13,6 +14,7 @@ from scipy import sparse
 import sciduck_nb
 from sciduck_nb import ReadError, SourceError, StaleResultError
 from tests.anndata_format.samples import sample, written
+from tests.faults import outcomes
 
 QUERIES = ["SELECT sum(X) FROM a.X", "SELECT var, avg(X) FROM a.X WHERE mito GROUP BY var", "FROM a.X WHERE X > 0"]
 
@@ -83,7 +85,7 @@ def test_a_damaged_matrix_in_memory(con):
         ("X", "encoding-type", "coo_matrix", QUERIES[0], "X in .* unknown encoding 'coo_matrix'"),
         ("X", "encoding-version", "9.0.0", QUERIES[0], "version '9.0.0'. Its known versions are 0.1.0"),
         ("X", "shape", [61, 44], QUERIES[0], r"has shape \(61, 44\), but its table has \(61, 43\)"),
-        ("X", "shape", [2**40, 43], QUERIES[0], "below 2\\^31"),
+        ("X", "shape", [2**40, 43], QUERIES[0], "at most 2\\^28 rows"),
         ("obs/batch", "encoding-type", "novel", "FROM a.obs", "obs/batch in .* unknown encoding 'novel'"),
         ("obs", "column-order", ["cell_type", "gone"], "FROM a.obs", "lacks its member 'gone'"),
         ("obsm", "encoding-type", "novel", "FROM a.obsm.X_umap", "obsm in .* unknown encoding"),
@@ -103,6 +105,57 @@ def test_a_code_with_no_category(path, con):
     for query in ("FROM a.obs", "SELECT cell_type, avg(X) FROM a.X GROUP BY ALL"):
         with pytest.raises(ReadError, match="code 4, but there are only 4 categories"):
             con.sql(query).fetchall()
+
+
+def test_a_lost_chunk_of_indices(con, tmp_path):
+    path = Path(written(sample(), tmp_path / "a.zarr"))
+    for chunk in list((path / "X/indices").rglob("0")):
+        chunk.unlink()
+    for query in QUERIES:
+        with pytest.raises(ReadError, match="a chunk of them is missing"):
+            con.sql(query, tables={"a": path}).fetchall()
+
+
+def test_a_zarr_store_that_is_deleted(con, tmp_path):
+    path = written(sample(), tmp_path / "a.zarr")
+    result = con.sql(QUERIES[1], tables={"a": path})
+    shutil.rmtree(path)
+    with pytest.raises(StaleResultError):
+        result.fetchall()
+
+
+def claim(file, name, length):
+    """Replaces an array by a long one of which nothing is written."""
+    dtype, attrs = file[name].dtype, dict(file[name].attrs)
+    del file[name]
+    file.create_dataset(name, (length,), dtype, chunks=(1 << 20,)).attrs.update(attrs)
+
+
+@pytest.mark.slow
+def test_absurd_sizes_and_nesting_under_a_cap_on_memory(path, tmp_path):
+    locked = shutil.copy(path, tmp_path / "locked.h5ad")
+    os.chmod(locked, 0)
+    with h5py.File(path, "r+") as file:
+        claim(file, "obs/cell_type/categories", 10**11)
+        claim(file, "X/data", 10**9)
+        claim(file, "X/indices", 10**9)
+        file["X/indptr"][1:] = 10**9
+        anndata.io.write_elem(file["obsm"], "wide", sparse.csr_matrix((61, 2**31 - 1)))
+        anndata.io.write_elem(file["uns"], "loop", sample().obs[["cell_type"]])
+        del file["uns/loop/cell_type/categories"]
+        file["uns/loop/cell_type/categories"] = file["uns/loop/cell_type"]
+        file["mod/first"] = file["mod/second"] = file["/"]
+    expected = {
+        "FROM a.obs": "at most 20,000,000 names",
+        "SELECT sum(X) FROM a.X": "1,000,000,000 entries, but it has only 43 cells",
+        "FROM a.obsm.wide": "at most 2^28",
+        "FROM a.uns.loop": "itself a categorical",
+        "FROM a.absent": "has no table",
+        f"FROM '{locked}'": "ermission",
+    }
+    _, *errors, spared = outcomes([f"con.register('a', {path!r})", *expected, "SELECT sum(counts) FROM a.X"])
+    assert [part in error for part, error in zip(expected.values(), errors, strict=True)] == [True] * 6, errors
+    assert spared is None
 
 
 def test_files_that_are_no_anndata(path, con):

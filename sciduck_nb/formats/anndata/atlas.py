@@ -23,6 +23,8 @@ _ALIGNED = {"obsm": "obs", "varm": "var", "raw/varm": "raw_var"}
 _SHARED = {"layers": ("obs", "var"), "obsp": ("obs_i", "obs_j"), "varp": ("var_i", "var_j")}
 #: How deep, and in how many groups, tables are looked for in uns. A group may hold itself.
 MOST_UNS_LEVELS, MOST_UNS_GROUPS = 8, 500
+#: A modality may be a MuData, but its own modalities have none.
+MOST_MODALITY_LEVELS = 2
 #: What anndata calls an index that has no name.
 _UNNAMED = dict.fromkeys(("_index", "_anndata_unnamedindex"), "index")
 
@@ -38,10 +40,11 @@ class Atlas:
         stamp_of: Callable[[str], Callable[[], Hashable] | None],
         reading: Callable[[], AbstractContextManager[Any]] = nullcontext,
         identity: Hashable = None,
+        level: int = 0,
     ) -> None:
         self.contents, self.label, self.path, self.reading = contents, label, path, reading
         self.stamp_of, self.stamp, self.identity = stamp_of, stamp_of(path), identity or label
-        self.modalities = cache(self._modalities)
+        self.level, self.modalities = level, cache(self._modalities)
 
     def mounted(self) -> Collection:
         return Mounted(self)
@@ -74,10 +77,10 @@ class Atlas:
         return {
             name: Atlas(
                 one, f"{name} of {self.label}", self._full(f"mod/{name}"), self.stamp_of, self.reading,
-                (self.identity, name),
+                (self.identity, name), self.level + 1,
             )
             for name, one in self._members("mod")
-            if isinstance(one, Folder)
+            if isinstance(one, Folder) and self.level < MOST_MODALITY_LEVELS
         }  # fmt: skip
 
     def _owner(self, path: str) -> tuple[Atlas, str]:

@@ -24,6 +24,12 @@ from sciduck_nb.tables.sparse import Slab, SparseMatrix
 STEP_ENTRIES = 5 << 18
 #: Reading through a gap this short costs less than a second read.
 SHORT_GAP = 1 << 14
+#: A scan keeps a few numbers for each row and column.
+MOST_LINES = 1 << 28
+#: A line is read whole. It may repeat positions, but only until it has this many entries more than cells.
+MOST_REPEATS = 1 << 24
+#: A line this long whose indices are all zero was never written, or lost its chunk.
+FEWEST_LOST = 8
 _REPAIR = "The matrix is damaged: write it again from its source."
 
 
@@ -37,6 +43,8 @@ class CompressedMatrix(SparseMatrix):
         self.dtype = np.dtype("f4") if data.dtype == np.float16 else data.dtype
         self.remote, self.width = data.remote, shape[1 - major]
         self.short_gap = 2**62 if isinstance(data, MemoryArray) else SHORT_GAP
+        if max(shape) > MOST_LINES:
+            raise SourceError(f"{label} has shape {shape}, but a sparse matrix may have at most 2^28 rows and columns.")
         if indptr.shape != (shape[major] + 1,) or len(data.shape) != 1 or indices.shape != data.shape:
             raise SourceError(
                 f"{label} has shape {shape}, which does not fit its data {data.shape}, indices {indices.shape} "
@@ -99,6 +107,11 @@ class CompressedMatrix(SparseMatrix):
             places[as_index(across)] = np.arange(len(across))
         starts, stops = self._bounds(lines)
         spans = stops - starts
+        if spans.max(initial=0) > self.width + MOST_REPEATS:
+            raise ReadError(
+                f"The indptr of {self.label} gives {self._line_name} {lines[spans.argmax()]} {spans.max():,} entries, "
+                f"but it has only {self.width:,} cells. {_REPAIR}"
+            )
         if not isinstance(self.data, MemoryArray):
             gaps = starts[1:] - stops[:-1]
             spans[1:] += np.where(gaps <= SHORT_GAP, gaps, 0)
@@ -125,6 +138,8 @@ class CompressedMatrix(SparseMatrix):
                 f"The indices of {self.label} are out of range: {self._line_name} {lines[bad]} holds "
                 f"{found[(found < 0) | (found >= self.width)][0]}, outside 0 to {self.width - 1}. {_REPAIR}"
             )
+        if not ordered:
+            self._check_present(lines, starts, stops, indices)
         indptr = np.append(0, np.cumsum(stops - starts))
         if places is not None:
             indptr, indices, offsets = picked
@@ -138,6 +153,16 @@ class CompressedMatrix(SparseMatrix):
         summed = to_scipy(slab, len(across)).copy()
         summed.sum_duplicates()
         return from_scipy(summed)
+
+    def _check_present(self, lines: Positions, starts: np.ndarray, stops: np.ndarray, indices: np.ndarray) -> None:
+        """A missing chunk reads as zeros, which would pile all its entries onto the first cell of each line."""
+        long = np.flatnonzero(stops - starts >= FEWEST_LOST)
+        for line in long[(indices[starts[long]] == 0) & (indices[stops[long] - 1] == 0)]:
+            if not indices[starts[line] : stops[line]].any():
+                raise ReadError(
+                    f"The indices of {self.label} are all zero in {self._line_name} {lines[line]}, so a chunk of them "
+                    f"is missing. {_REPAIR}"
+                )
 
     def _ranges(self, lines: Positions) -> tuple[np.ndarray, np.ndarray, list[range]]:
         """The ranges of entries to read, and where each line lies once they are put end to end."""

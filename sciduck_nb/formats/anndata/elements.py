@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,15 @@ import pandas as pd
 import pyarrow as pa
 
 from sciduck_nb.errors import ReadError, SourceError
+from sciduck_nb.formats import opening
 from sciduck_nb.formats.xarray.fields import enum_cast
 from sciduck_nb.scan.reading import read_positions
-from sciduck_nb.tables import ChunkedArray, Codec, Lookup, Piece, Region, Shared, arrow_type, to_arrow
+from sciduck_nb.tables import ChunkedArray, Codec, Piece, Region, Shared, arrow_type, to_arrow
 
 #: A categorical with more categories than this is VARCHAR, since every query would have to spell them all out.
 MOST_ENUM_VALUES = 100_000
+#: The most categories, or keys of a mapping. They are read whole.
+MOST_NAMES = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,6 @@ class Values:
     array: ChunkedArray
     type: pa.DataType
     codec: Codec | None = None
-    cast: str | None = None
 
     @classmethod
     def of(cls, array: ChunkedArray) -> Values:
@@ -34,17 +37,26 @@ class Values:
             return cls(array, pa.string(), Text())
         return cls(array, arrow_type(array.dtype))
 
+    @property
+    def cast(self) -> str | None:
+        return self.codec.cast if isinstance(self.codec, Categories) else None
+
     def as_labels(self) -> Values:
         """An index is text, whatever it was stored as."""
-        if self.type == pa.string():
-            return Values(self.array, self.type, self.codec)
-        return Values(self.array, pa.string(), AsText(self))
+        return self if isinstance(self.codec, Text) else Values(self.array, pa.string(), AsText(self))
 
     def convert(self, values: np.ndarray) -> pa.Array:
         return self.codec.to_arrow(values) if self.codec else to_arrow(values, self.type, nan_is_null=True)
 
-    def read(self) -> pa.Array:
-        return self.convert(read_whole(self.array).reshape(-1))
+    def read_names(self) -> pa.Array:
+        shape = self.array.shape
+        if len(shape) > 1 or sum(shape) > MOST_NAMES:
+            raise SourceError(
+                f"{self.array.label} has shape {shape}, where a list of at most {MOST_NAMES:,} names belongs. "
+                "Write it again from its source."
+            )
+        with opening(self.array.label):
+            return self.convert(read_whole(self.array).reshape(-1))
 
 
 @dataclass(frozen=True)
@@ -89,25 +101,35 @@ def read_whole(array: ChunkedArray) -> np.ndarray:
         return read_positions(array, [range(size) for size in array.shape], shared, Piece())
 
 
-def categorical(codes: ChunkedArray, categories: pa.Array) -> Values:
-    is_enum = categories.type == pa.string() and len(categories) <= MOST_ENUM_VALUES and not categories.null_count
-    names = categories.to_pylist() if is_enum else []
-    cast = enum_cast(names) if len(set(names)) == len(names) else None
-    return Values(codes, categories.type, Categories(categories, codes.label), cast)
+def categorical(codes: ChunkedArray, categories: Values) -> Values:
+    return Values(codes, categories.type, Categories(categories, codes.label))
 
 
-class Categories(Lookup):
-    def __init__(self, labels: pa.Array, label: str) -> None:
-        super().__init__(labels)
-        self.label = label
+class Categories(Codec):
+    """They are read when first needed. A negative code is NULL."""
+
+    def __init__(self, categories: Values, label: str) -> None:
+        self.categories, self.label = categories, label
+
+    @cached_property
+    def labels(self) -> pa.Array:
+        return self.categories.read_names()
+
+    @cached_property
+    def cast(self) -> str | None:
+        if self.categories.type != pa.string() or len(self.labels) > MOST_ENUM_VALUES or self.labels.null_count:
+            return None
+        names = self.labels.to_pylist()
+        # SQL text cannot hold a NUL.
+        return enum_cast(names) if len(set(names)) == len(names) and "\0" not in "".join(names) else None
 
     def to_arrow(self, values: np.ndarray) -> pa.Array:
-        if values.max(initial=0) >= max(len(self.labels), 1) or (not len(self.labels) and (values >= 0).any()):
+        if values.size and values.max() >= len(self.labels):
             raise ReadError(
                 f"{self.label} holds the code {values.max()}, but there are only {len(self.labels)} categories. "
                 "Write the column again."
             )
-        return super().to_arrow(values)
+        return self.labels.take(pa.array(values, mask=values < 0))
 
 
 class Text(Codec):

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from sciduck_nb.errors import SourceError
+from sciduck_nb.formats import opening
 from sciduck_nb.formats.anndata.axes import AxisField
+from sciduck_nb.formats.anndata.changes import Watch
 from sciduck_nb.formats.anndata.elements import Frame, Unreadable, Values
 from sciduck_nb.quoting import quote
 from sciduck_nb.tables import Field, Grid, distinct_names, fold_case
+from sciduck_nb.tables.deferred import DeferredField
 from sciduck_nb.tables.sparse import SparseGrid, SparseMatrix, is_sparse
 
 
@@ -89,86 +93,109 @@ class Listing:
         return tuple(map(max, zip(*lengths, strict=True))) if lengths else self.shape
 
     def open(self, stored_only: bool | None = None, nan_is_null: bool = True) -> Grid:
+        columns = _Columns(self, nan_is_null)
         with self.reading():
-            fields = [*map(self._axis_field, self.axes), *self._member_fields()]
-            hidden, ambiguous = self._hidden_fields({fold_case(field.name) for field in fields})
-        if not nan_is_null:
-            fields, hidden = ([replace(field, nan_is_null=False) for field in some] for some in (fields, hidden))
+            fields = [*map(columns.labels, self.axes), *columns.members()]
+            hidden, ambiguous = columns.hidden({fold_case(field.name) for field in fields})
         sizes = dict(zip(self.dims, self.shape, strict=True))
-        grid = Grid(self.label, sizes, fields + hidden, self.stamp)
-        if any(map(is_sparse, fields)):
+        if any(field.role == "variable" and is_sparse(field) for field in fields):
             stored_only = not self.has_zeros if stored_only is None else stored_only
-            grid = SparseGrid(self.label, sizes, grid.columns, self.stamp, stored_only)
+            grid: Grid = SparseGrid(self.label, sizes, fields + hidden, columns.watch, stored_only)
+        else:
+            grid = Grid(self.label, sizes, fields + hidden, columns.watch)
         grid.ambiguous = ambiguous
         return grid
 
-    def _axis_field(self, axis: Axis) -> Field:
+
+class _Columns:
+    """Makes the fields of a listing. A frame's columns are opened when used, since an atlas has many."""
+
+    def __init__(self, listing: Listing, nan_is_null: bool) -> None:
+        self.listing, self.nan_is_null, self.watch = listing, nan_is_null, Watch(listing.stamp)
+
+    def labels(self, axis: Axis) -> Field:
         if axis.frame is None or axis.frame.index is None:
             return Field.positions(axis.name, axis.name, axis.size)
-        described = _described(axis.name, (axis.name,), axis.frame.index().as_labels(), "dimension")
-        return AxisField(**described, owner=self.owner, frame=axis.path, positions_name=_positions_name(axis))
+        described = self._described(axis.name, (axis.name,), axis.frame.index().as_labels(), "dimension")
+        return AxisField(**described, owner=self.listing.owner, frame=axis.path, positions_name=_positions_name(axis))
 
-    def _member_fields(self) -> list[Field]:
-        taken, names = set(map(fold_case, self.dims)), []
-        for member in self.members:
+    def members(self) -> list[Field]:
+        members, dims = self.listing.members, self.listing.dims
+        taken, names = {"", *map(fold_case, dims)}, []
+        for member in members:
             names.append(member.path if fold_case(member.name) in taken else member.name)
             taken.add(fold_case(names[-1]))
-        names = distinct_names([*self.dims, *names])[len(self.dims) :]
-        role = "variable" if self.frame is None else "coordinate"
-        values = [_checked(member, self.shape) for member in self.members]
-        if values and self.frame is None and all(isinstance(one.array, Unreadable) for one in values):
+        names = distinct_names([*dims, *names])[len(dims) :]
+        if self.listing.frame is not None:
+            (axis,) = self.listing.axes
+            openers = [self._opener(member, axis) for member in members]
+            for opener in openers:
+                opener()  # Every query needs their types, and the store is open now.
+            return [self._column(axis, name, opener) for name, opener in zip(names, openers, strict=True)]
+        values = [_checked(member, self.listing.shape) for member in members]
+        if values and all(isinstance(one.array, Unreadable) for one in values):
             raise SourceError(values[0].array.label)
-        fields = [Field(**_described(name, self.dims, one, role)) for name, one in zip(names, values, strict=True)]
+        fields = [Field(**self._described(n, dims, one, "variable")) for n, one in zip(names, values, strict=True)]
         return fields + [
             replace(field, name=member.alias, hidden=True)
-            for field, member in zip(fields, self.members, strict=True)
-            if member.alias and fold_case(member.alias) not in map(fold_case, [*self.dims, *names])
+            for field, member in zip(fields, members, strict=True)
+            if member.alias and fold_case(member.alias) not in map(fold_case, [*dims, *names])
         ]
 
-    def _hidden_fields(self, taken: set[str]) -> tuple[list[Field], dict[str, str]]:
+    def hidden(self, taken: set[str]) -> tuple[list[Field], dict[str, str]]:
         """Positions, and the columns of each axis's frame: as "obs.name", and bare where that is unambiguous."""
-        hidden: list[Field] = []
+        fields: list[Field] = []
         bare: dict[str, list[tuple[str, Field]]] = defaultdict(list)
-
-        def add(field: Field, name: str) -> None:
-            if fold_case(name) not in taken:
-                taken.add(fold_case(name))
-                hidden.append(replace(field, name=name, hidden=True, role="coordinate"))
-
-        for axis in self.axes:
+        for axis in self.listing.axes:
             if axis.frame is None or axis.frame.index is None:
                 continue
-            positions = AxisField.positions("", axis.name, axis.size, owner=self.owner, frame=axis.path)
-            add(positions, _positions_name(axis))
+            more = {"role": "coordinate", "hidden": True}
+            prefixes = list(filter(None, (axis.name, axis.alias)))
+            for prefix in prefixes:
+                name, owner = _positions_name(replace(axis, name=prefix)), self.listing.owner
+                fields.append(AxisField.positions(name, axis.name, axis.size, owner=owner, frame=axis.path, **more))
             if axis.alias:
-                add(self._axis_field(axis), axis.alias)
-                add(positions, _positions_name(replace(axis, name=axis.alias)))
-            columns: Mapping[str, Callable[[], Values]] = axis.frame.columns
+                fields.append(replace(self.labels(axis), name=axis.alias, **more))  # type: ignore[arg-type]
+            columns = axis.frame.columns
             for name, column in zip(distinct_names(list(columns)), columns.values(), strict=True):
-                values = _checked(Member(name, f"{axis.path}/{name} of {self.label}", column), (axis.size,))
-                field = Field(**_described(name, (axis.name,), values, "coordinate"))
-                for prefix in filter(None, (axis.name, axis.alias)):
-                    add(field, f"{prefix}.{name}")
-                bare[fold_case(name)].append((f"{axis.name}.{name}", field))
-        ambiguous = {}
-        for name, ((first, field), *others) in bare.items():
-            if not others:
-                add(field, field.name)
-            elif name not in taken:
-                ambiguous[name] = (
-                    f"{field.name} is a column of both {' and '.join(self.dims)} in {self.label}. "
-                    f"Write {quote(first)} or {quote(others[0][0])}."
-                )
-        return hidden, ambiguous
+                opener = self._opener(Member(name, f"{axis.path}/{name}", column), axis)
+                fields += [self._column(axis, f"{prefix}.{name}", opener, hidden=True) for prefix in prefixes]
+                bare[fold_case(name)].append((f"{axis.name}.{name}", self._column(axis, name, opener, hidden=True)))
+        bare.pop("", None)
+        fields += [field for (_, field), *others in bare.values() if not others]
+        by_name: dict[str, Field] = {}
+        for field in fields:
+            by_name.setdefault(fold_case(field.name), field)
+        ambiguous = {
+            name: f"{field.name} is a column of both {' and '.join(self.listing.dims)} in {self.listing.label}. "
+            f"Write {quote(first)} or {quote(others[0][0])}."
+            for name, ((first, field), *others) in bare.items()
+            if others and name not in taken and name not in by_name
+        }
+        return [field for name, field in by_name.items() if name not in taken], ambiguous
+
+    def _described(self, name: str, dims: tuple[str, ...], values: Values, role: str) -> dict[str, Any]:
+        self.watch.add(values.array)
+        known = {"name": name, "dims": dims, "role": role, "nan_is_null": self.nan_is_null}
+        return {**known, **vars(values), "cast": values.cast}
+
+    def _opener(self, member: Member, axis: Axis) -> Callable[[], Values]:
+        @cache
+        def opened() -> Values:
+            with opening(f"{member.path} in {self.listing.label}"), self.listing.reading():
+                values = _checked(member, (axis.size,))
+            self.watch.add(values.array)
+            return values
+
+        return opened
+
+    def _column(self, axis: Axis, name: str, opener: Callable[[], Values], hidden: bool = False) -> Field:
+        return DeferredField.along(axis.name, axis.size, opener, name=name, hidden=hidden, nan_is_null=self.nan_is_null)
 
 
 def _positions_name(axis: Axis) -> str:
     """It gives way to a column of the frame that has its name."""
     return distinct_names([*(axis.frame.columns if axis.frame else ()), f"{axis.name}_idx"])[-1]
-
-
-def _described(name: str, dims: tuple[str, ...], values: Values, role: str) -> dict[str, Any]:
-    return {"name": name, "dims": dims, "role": role, **vars(values)}
 
 
 def _checked(member: Member, shape: tuple[int, ...]) -> Values:

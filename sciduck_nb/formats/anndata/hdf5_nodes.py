@@ -8,6 +8,7 @@ from typing import Any
 import h5py
 
 from sciduck_nb.formats.hdf5.arrays import array_of
+from sciduck_nb.formats.hdf5.attributes import Owner, attribute_value
 from sciduck_nb.formats.hdf5.files import Found, Handles, Hdf5File, encoded, shown
 from sciduck_nb.tables import ChunkedArray
 
@@ -29,7 +30,7 @@ class Hdf5Node:
 
     @cached_property
     def attrs(self) -> dict[str, Any]:
-        return dict(h5py.AttributeManager(h5py.HLObject(self.found.id)))
+        return {shown(name): attribute_value(self.found.id, name) for name in Owner.of(self.found).names()}
 
     @property
     def children(self) -> list[str]:

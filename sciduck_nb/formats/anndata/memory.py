@@ -20,6 +20,7 @@ from sciduck_nb.formats.anndata.arrays import Picked, RecordMember, Sliced
 from sciduck_nb.formats.anndata.atlas import Atlas
 from sciduck_nb.formats.anndata.compressed import CompressedMatrix
 from sciduck_nb.formats.anndata.elements import Broken, Element, Folder, Frame, Text, Values, categorical
+from sciduck_nb.formats.anndata.h5ad import backing_matrix
 from sciduck_nb.formats.anndata.hdf5_nodes import Hdf5Node
 from sciduck_nb.formats.anndata.matrices import DaskMatrix, PickedMatrix, ScipyMatrix
 from sciduck_nb.formats.hdf5.files import Handles, Hdf5File
@@ -42,6 +43,7 @@ def _contents(adata: Any, label: str) -> Folder:
     # A view's matrices are taken from its parent, since asking the view for one would copy it.
     parent = adata._adata_ref if is_single and adata.is_view else None
     rows, columns = (adata._oidx, adata._vidx) if parent is not None else (None, None)
+    whole = adata if parent is None else parent
 
     def picked(element: Element | None, columns: Any) -> Element | None:
         if parent is None or not isinstance(element, Values):
@@ -51,9 +53,18 @@ def _contents(adata: Any, label: str) -> Folder:
         picks = [np.arange(size)[index] for size, index in zip(array.shape, indexes, strict=True)]
         return Values.of(PickedMatrix(array, picks) if isinstance(array, SparseMatrix) else Picked(array, picks))
 
+    def matrix(name: str) -> Element | None:
+        if whole.isbacked and not whole.file.is_open:
+            # Asking the object would open its file again, and leave it locked. mudata's manager knows the modality.
+            inside = f"mod/{whole.file._mod}" if hasattr(whole.file, "_mod") else ""
+            return backing_matrix(os.path.abspath(whole.filename), inside, name)
+        if name == "raw/X":
+            return _element(whole.raw.X, f"{label}.raw.X")
+        return None if whole.isbacked and "X" not in whole.file else _element(whole.X, f"{label}.X")
+
     def get_raw(name: str) -> Element | None:
-        if name == "X" and parent is not None and adata.isbacked:
-            return picked(_element(parent.raw.X, f"{label}.raw.X"), slice(None))
+        if name == "X" and adata.isbacked:
+            return picked(matrix("raw/X"), slice(None))
         return _element(getattr(adata.raw, name), f"{label}.raw.{name}") if name in ("X", "var", "varm") else None
 
     def get(name: str) -> Element | None:
@@ -61,10 +72,8 @@ def _contents(adata: Any, label: str) -> Folder:
             return _element(getattr(adata, name, None), f"{label}.{name}")
         if not is_single:
             return None
-        whole = adata if parent is None else parent
         if name == "X":
-            is_absent = whole.isbacked and whole.file.is_open and "X" not in whole.file
-            return None if is_absent else picked(_element(whole.X, f"{label}.X"), columns)
+            return picked(matrix("X"), columns)
         if name == "layers":
             layers = _folder(whole.layers, f"{label}.layers")
             return Folder(layers.names, cache(lambda key: picked(layers.get(key), columns)))
@@ -101,7 +110,12 @@ def _element(value: Any, label: str) -> Element | None:
 def _array(value: Any, label: str) -> ChunkedArray | None:
     """None for whatever is no array: uns may hold any object."""
     if isinstance(value, list | tuple):
-        return MemoryArray(np.asarray(value), label) if all(map(np.isscalar, value)) else None
+        try:
+            value = np.asarray(value)
+        except ValueError:  # Its lists differ in length.
+            return None
+        if value.dtype == object:
+            return None
     if not isinstance(getattr(value, "dtype", None), np.dtype) or not isinstance(getattr(value, "shape", None), tuple):
         return None
     if value.dtype.kind == "T" and hasattr(value, "astype"):
@@ -159,7 +173,7 @@ def _column(values: pd.Series | pd.Index, label: str) -> Values:
     if isinstance(dtype, pd.SparseDtype):
         return _column(pd.Series(np.asarray(values)), label)
     if isinstance(dtype, pd.CategoricalDtype):
-        return categorical(MemoryArray(values.array.codes, label), _column(dtype.categories, label).read())
+        return categorical(MemoryArray(values.array.codes, label), _column(dtype.categories, label))
     if isinstance(dtype, np.dtype) and (dtype.kind != "O" or pd.api.types.infer_dtype(values) in ("string", "empty")):
         return Values.of(MemoryArray(values.to_numpy(), label))
     try:

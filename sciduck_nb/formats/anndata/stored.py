@@ -115,8 +115,8 @@ def _plain(node: Node) -> Element:
 
 def _sparse(major: int, node: Node) -> Values:
     shape = np.ravel(node.attrs.get("shape", node.attrs.get("h5sparse_shape", ())))
-    if len(shape) != 2 or shape.dtype.kind not in "iuf" or not ((shape >= 0) & (shape < 2**31)).all():
-        raise SourceError(f"{node.label} has the shape {shape.tolist()}, where two lengths below 2^31 belong.")
+    if len(shape) != 2 or shape.dtype.kind not in "iuf" or not (np.isfinite(shape) & (shape >= 0)).all():
+        raise SourceError(f"{node.label} has the shape {shape.tolist()}, where two lengths belong.")
     parts = (_array(_part(node, name)) for name in ("data", "indices", "indptr"))
     return Values.of(CompressedMatrix(node.label, (int(shape[0]), int(shape[1])), major, *parts))
 
@@ -124,7 +124,9 @@ def _sparse(major: int, node: Node) -> Values:
 def _coded(codes: Node, categories: Node) -> Values:
     if _array(codes).dtype.kind not in "iu":
         raise SourceError(f"{codes.label} holds {codes.array.dtype}, where the integer codes of categories belong.")
-    return categorical(codes.array, _values(categories).read())
+    if text_attribute(categories, "encoding-type") == "categorical":
+        raise SourceError(f"{categories.label} is itself a categorical. Write it again from its source.")
+    return categorical(codes.array, _values(categories))
 
 
 def _categorical(node: Node) -> Values:
@@ -141,7 +143,7 @@ def _nullable(node: Node) -> Values:
 def _numbered(node: Node, attribute: str, array: str, prefix: str) -> list[tuple[str, str]]:
     """The names and keys of members that are stored by number, so that a name may hold any character."""
     names = node.attrs.get(attribute)
-    names = _values(_part(node, array)).read().to_pylist() if names is None else _texts(names)
+    names = _values(_part(node, array)).read_names().to_pylist() if names is None else _texts(names)
     return [(name, f"{prefix}_{number}") for number, name in enumerate(names)]
 
 
@@ -237,7 +239,7 @@ def _modernised(root: Folder) -> Folder:
     def coded(name: str, column: Callable[[], Values]) -> Values:
         values, categories = column(), root.find(f"uns/{name}_categories")
         if isinstance(categories, Values) and pa.types.is_integer(values.type):
-            return categorical(values.array, categories.read())
+            return categorical(values.array, categories)
         return values
 
     return replace(root, get=cache(partial(get, "")))

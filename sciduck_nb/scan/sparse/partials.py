@@ -31,6 +31,8 @@ from sciduck_nb.tables.sparse import SparseGrid, is_sparse
 
 SLAB_ENTRIES = 1 << 20
 FEWEST_TASK_ENTRIES = 1 << 18
+#: DuckDB gives each batch to one thread, so partial rows come in several.
+BATCH_ROWS = 1 << 15
 #: The most combinations of labels for which the measures are evaluated at zero.
 MOST_ZERO_CASES = 1 << 22
 _PASSED = Measure(CELLS, pa.bool_(), frozenset({"sum"}))
@@ -171,7 +173,8 @@ class EntryFolder(Folder):
         if cells.any():
             for accumulator in accumulators:
                 accumulator.prepare()
-            piece.batches.append(self.batch(covered, cells, accumulators, shared))
+            batch = self.batch(covered, cells, accumulators, shared)
+            piece.batches += [batch.slice(start, BATCH_ROWS) for start in range(0, len(batch), BATCH_ROWS)]
         return piece
 
 
