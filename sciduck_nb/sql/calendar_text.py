@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from sciduck_nb.errors import SqlError
 from sciduck_nb.formats.calendars import dates
 from sciduck_nb.quoting import quote, quote_text
 from sciduck_nb.sql import calendar_functions as functions
 from sciduck_nb.sql import tree
 from sciduck_nb.sql.calendar_formulas import calendar_named
 from sciduck_nb.sql.render import Prober
-from sciduck_nb.sql.tokens import tokenize
+from sciduck_nb.sql.tokens import Token, tokenize
 from sciduck_nb.sql.tree import Node, Param
-from sciduck_nb.tables import distinct_names
+from sciduck_nb.tables import distinct_names, fold_case
 
 _QUERY = "sciduck_query"
 
@@ -63,3 +64,26 @@ def copy_as_text(pieces: list[str | Param | Node], prober: Prober) -> None:
 
 def _stand_in(piece: Param | Node) -> str:
     return quote_text(str(piece.value)) if isinstance(piece, Param) else _QUERY
+
+
+def is_rewritten(query: Node) -> bool:
+    """Whether a resolved query does something with model dates that DuckDB alone would not."""
+    return bool(dates.calendars_within(query))
+
+
+def check_casts(tokens: Sequence[Token], prober: Prober) -> None:
+    """For the tokens of an UPDATE or DELETE outside its queries. No rewrite reaches these, so a cast gives a struct."""
+    words = [token.word for token in tokens]
+    cast = [tokens[n - 1].value for n, word in enumerate(words) if word == "::" or (word == "as" and tokens[n].depth)]
+    if words[0] not in ("update", "delete") or not cast:
+        return
+    first = last = 1 if words[0] == "update" else 2
+    while words[last + 1] == ".":
+        last += 2
+    query = tree.try_parse("FROM " + "".join(token.text for token in tokens[first : last + 1]))
+    columns = (prober.columns(query["from_table"]) if query else None) or {}
+    if found := [name for name in cast if dates.calendars_within(columns.get(fold_case(name)))]:
+        raise SqlError(
+            f"{words[0].upper()} cannot cast the model date {found[0]}. "
+            f"Do that in a query, as in WHERE {found[0]} IN (SELECT {found[0]} FROM ... WHERE ...)."
+        )
