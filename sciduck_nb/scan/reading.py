@@ -103,7 +103,11 @@ def _read_halves(
     array: ChunkedArray, chunk: tuple[int, ...] | None, wanted: Sequence[Positions], shared: Shared, tally: Piece
 ) -> np.ndarray:
     """Scattered positions can span far more than a block's worth of an unchunked array."""
-    axis = max(range(len(wanted)), key=lambda i: (int(wanted[i][-1]) - int(wanted[i][0]) + 1) / len(wanted[i]))
+    steps = [(int(positions[-1]) - int(positions[0]) + 1) / len(positions) for positions in wanted]
+    axis = steps.index(max(steps))
+    if steps[axis] * math.prod(array.shape[axis + 1 :]) * array.dtype.itemsize <= 32 << 10:
+        # Skipping so little saves nothing, and each half would pass over every row.
+        axis = next(number for number, positions in enumerate(wanted) if len(positions) > 1)
     middle = len(wanted[axis]) // 2
     halves = [
         _read_part(array, chunk, [*wanted[:axis], half, *wanted[axis + 1 :]], shared, tally, False)
@@ -124,9 +128,10 @@ def _read_checked(
     except Exception as error:
         cells = ", ".join(f"{part.start}:{part.stop}" for part in region)
         place = f"cells [{cells}]" if chunk is None else f"chunk {chunk}, cells [{cells}],"
+        way_out = "Rechunk it" if isinstance(error, MemoryError) else "Check that it is whole and readable"
         raise ReadError(
             f"Cannot read {place} of {array.label}: {type(error).__name__}: {error}. "
-            "Repair it, or leave those cells out with WHERE."
+            f"{way_out}, or leave those cells out with WHERE."
         ) from error
     return values
 

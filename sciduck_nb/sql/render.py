@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +11,7 @@ import duckdb
 import pyarrow as pa
 
 from sciduck_nb.engine import Engine, Signature
+from sciduck_nb.quoting import quote
 from sciduck_nb.scan.executor import Monitor
 from sciduck_nb.scan.streams import PLACEHOLDER, Scan, TableStream
 from sciduck_nb.sql import tree
@@ -51,12 +53,24 @@ class Renderer:
     values: dict[str, Any] = field(default_factory=dict)
     _names: dict[Param, str] = field(default_factory=dict)
     _handles: list[Any] = field(default_factory=list)
+    _casts: dict[str, str] = field(default_factory=dict)
 
     def sql(self, node: Node) -> str:
-        return tree.to_sql(node, self._render)
+        return self._with_casts(tree.to_sql(node, self._render))
 
     def expression_sql(self, expression: Node) -> str:
-        return tree.expression_sql(expression, self._render)
+        return self._with_casts(tree.expression_sql(expression, self._render))
+
+    def _typed(self, column: Column) -> Node:
+        """The cast goes in as text, since the tree of a long ENUM is slow to copy and to write."""
+        mark = f"sciduck_{uuid.uuid4().hex}"
+        self._casts[mark] = str(column.cast).replace("{}", quote(column.name), 1)
+        return tree.named(tree.column(mark), column.name)
+
+    def _with_casts(self, sql: str) -> str:
+        while self._casts:
+            sql = sql.replace(*self._casts.popitem())
+        return sql
 
     def name(self, param: Param) -> str:
         name = self._names.setdefault(param, f"sciduck_{len(self._names)}")
@@ -82,7 +96,7 @@ class Renderer:
         # An ENUM of many categories is slow to parse, so only columns that are used get their SQL type.
         used = table.by_name if item.named is None else item.named
         columns = [table.by_name.get(name) if name in used else None for name in map(fold_case, names)]
-        items = [typed(c) if c and c.cast else tree.column(name) for name, c in zip(names, columns, strict=True)]
+        items = [self._typed(c) if c and c.cast else tree.column(name) for name, c in zip(names, columns, strict=True)]
         return tree.subquery(tree.select(items, ref), item.alias, item.column_aliases, item.sample)
 
 
