@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ from sciduck_nb.plan import fold
 
 # Tests reach loopback only.
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
+# A shell that starts pytest in the background leaves Ctrl-C ignored, and some tests send it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 OFFLINE = {"autoinstall_known_extensions": False}
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
@@ -32,7 +35,7 @@ def _default_connection_is_offline():
 @pytest.fixture(autouse=True)
 def _small_grids_fold(monkeypatch):
     """The tests' grids are small, and have to fold as large ones do."""
-    monkeypatch.setattr(fold, "FEWEST_CELLS", 0, raising=False)
+    monkeypatch.setattr(fold, "FEWEST_CELLS", 0)
 
 
 @pytest.fixture

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Sequence
-from urllib.parse import urlsplit
 
 from sciduck_nb import engine
 from sciduck_nb.errors import SqlError
 from sciduck_nb.quoting import quote
-from sciduck_nb.sql import tree
+from sciduck_nb.sql import calendar_text, tree
 from sciduck_nb.sql.definitions import Definition, split_view
 from sciduck_nb.sql.render import Renderer
 from sciduck_nb.sql.resolve import Level, Resolver
 from sciduck_nb.sql.tokens import Token, between_commas, closing, replace_parameters, tokenize
+from sciduck_nb.storage import redact
 
 _MODIFIERS = {"or", "replace", "temp", "temporary"}
 
@@ -37,9 +37,12 @@ def stand_in(text: str, kind: str, resolver: Resolver) -> str:
 def _view(text: str, resolver: Resolver) -> str:
     head, _, body = split_view(text)
     node = tree.try_parse(body)
-    if node is None or not resolver.may_use_sources(node):
+    if node is None:
         return text
+    uses_sources = resolver.may_use_sources(node)
     resolver.query(node, Level())
+    if not (uses_sources or calendar_text.is_rewritten(node)):
+        return text
     renderer = Renderer(resolver.catalog.engine, resolver.prober.monitor)
     found = resolver.catalog.engine.bind(renderer.sql(tree.star(tree.subquery(node, "stored"))), renderer.values)
     columns = (f"CAST(NULL AS {type}) AS {quote(name)}" for name, type in zip(found.names, found.types, strict=True))
@@ -81,7 +84,4 @@ def _definition(body: str, resolver: Resolver) -> Definition:
 
 
 def _may_hold_credentials(token: Token) -> bool:
-    if "://" in token.value and "[" not in token.value:
-        url = urlsplit(token.value)
-        return bool(url.password or url.query)
-    return token.word == "storage_options"
+    return token.word == "storage_options" or redact(token.value) != token.value

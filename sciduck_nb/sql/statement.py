@@ -84,6 +84,7 @@ def resolve_statement(text: str, resolver: Resolver) -> Statement:
 
     spans = list(_query_spans(text, tokens))
     outside = [t for i, t in enumerate(tokens) if not any(first <= i <= last for first, last, _ in spans)]
+    calendar_text.check_casts(outside, resolver.prober)
     outer_ctes = {name for name, token in shadowed if token in outside}
     level = Level(visible={name: {} for name in outer_ctes})
     names = {fold_case(token.value) for token in outside if token.is_name}

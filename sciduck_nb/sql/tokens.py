@@ -10,7 +10,7 @@ import duckdb
 from sciduck_nb.quoting import quote
 from sciduck_nb.tables import fold_case
 
-_KINDS = {kind: kind.name for kind in duckdb.token_type}
+_KINDS = {kind: name for name, kind in duckdb.token_type.__members__.items()}  # type: ignore[attr-defined]
 
 
 class Token(NamedTuple):
