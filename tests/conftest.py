@@ -12,11 +12,14 @@ from sciduck_nb.plan import fold
 
 # Tests reach loopback only.
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
-# A shell that starts pytest in the background leaves Ctrl-C ignored, and some tests send it.
-signal.signal(signal.SIGINT, signal.default_int_handler)
 OFFLINE = {"autoinstall_known_extensions": False}
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
+
+
+def pytest_configure():
+    # A shell that starts pytest in the background leaves Ctrl-C ignored, and some tests send it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def shared(relative):
