@@ -80,10 +80,21 @@ def _undo_blosc(data: Any, filter: Filter, size: int) -> Any:
     return Blosc().decode(data)
 
 
+def _undo_lzf(data: Any, filter: Filter, size: int) -> Any:
+    from sciduck_nb.formats.hdf5.lzf import unpack
+
+    result = scratch(size + CHECKSUM_BYTES)
+    if (length := unpack(np.frombuffer(bytes(data), np.uint8), result)) < 0:
+        raise ValueError("an LZF chunk is damaged")
+    return result[:length]
+
+
+_WITH_SPARE_ROOM = (h5z.FILTER_DEFLATE, h5z.FILTER_LZF)
 _DECODERS: dict[int, Callable[[Any, Filter, int], Any]] = {
     h5z.FILTER_DEFLATE: _inflate,
     h5z.FILTER_SHUFFLE: _unshuffle,
     h5z.FILTER_FLETCHER32: _verify_checksum,
+    h5z.FILTER_LZF: _undo_lzf,
     BLOSC: _undo_blosc,
     ZSTD: _undo_zstd,
 }
@@ -97,7 +108,7 @@ def can_decode(filters: tuple[Filter, ...]) -> bool:
             return False
         if filter.number in (BLOSC, ZSTD) and earlier - {h5z.FILTER_SHUFFLE}:
             return False
-        if filter.number == h5z.FILTER_DEFLATE and earlier - {h5z.FILTER_SHUFFLE, h5z.FILTER_FLETCHER32}:
+        if filter.number in _WITH_SPARE_ROOM and earlier - {h5z.FILTER_SHUFFLE, h5z.FILTER_FLETCHER32}:
             return False
         earlier.add(filter.number)
     return True
