@@ -75,7 +75,7 @@ def main(names=()):
         "tree": (2.5, f"FROM h5_tree('{tree}')", lambda: visit(everything)),
         "paths": (2.5, f"SELECT path FROM h5_tree('{tree}')", lambda: visit(lambda path, member: (path,))),
         "units": (
-            None,
+            2.5,
             f"SELECT path, units FROM h5_tree('{tree}', h5_attr('units', ''))",
             lambda: visit(lambda path, member: (path, member.attrs.get("units", ""))),
         ),
@@ -90,7 +90,7 @@ def main(names=()):
             else:
                 assert sorted(got) == sorted(expected)
             report.add(name, {"sciduck_nb": ours, "h5py": theirs})
-            ratios.append(f"{name}: {theirs / ours:.1f}x" + (f" (goal {goal}x)" if goal else ""))
+            ratios.append(f"{name}: {theirs / ours:.1f}x (goal {goal}x)")
     print("\n".join(ratios))
 
 

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import h5py
@@ -91,6 +92,21 @@ def test_many_chunks_over_http(one, tmp_path):
     with WebServer(tmp_path) as server:
         assert one(f"SELECT sum(x * dim_0) FROM '{server.url}/a.h5'") == values.sum(1) @ np.arange(300)
         assert len(server.requests) < 60
+
+
+@pytest.mark.parametrize("options", [{}, {"libver": "v108"}, {"libver": "latest"}])
+def test_one_remote_chunk_needs_little_of_the_index(one, tmp_path, options):
+    """NetCDF-4 writes as v108 does. The tree has three levels, and gaps where nothing was written."""
+    with h5py.File("a.h5", "w", **options) as file:
+        dataset = file.create_dataset("x", (6000, 200), "i8", chunks=(1, 200), fillvalue=-1, shuffle=True)
+        dataset[10:3000] = dataset[3010:] = np.arange(2990).repeat(200).reshape(-1, 200)
+        values = dataset[:, 0]
+    with WebServer(tmp_path) as server:
+        query = f"SELECT sum(x) FROM '{server.url}/a.h5' WHERE dim_1 = 0 AND dim_0"
+        assert one(f"{query} = 4000") == values[4000]
+        assert len(server.requests) < 25
+        assert one(f"{query} >= 0") == values.sum()
+        assert len(server.requests) < 300
 
 
 QUERIES = [
@@ -196,8 +212,11 @@ def test_damage_that_hangs_or_crashes_the_library(tmp_path):
             f"FROM h5_read('{sources}', 'x')": "sources.h5",
             f"FROM h5_attributes('{kind}', '/')": "kind.h5",
         }
-        *messages, intact = outcomes([*steps, f"FROM h5_read('{heap}', 'x')"])
+        os.chmod("a.h5", 0)
+        others = [f"FROM h5_read('{heap}', 'x')", f"FROM h5_read('{tmp_path}/a.h5', 'x')"]
+        *messages, intact, forbidden = outcomes([*steps, *others])
     assert intact is None
+    assert "a.h5 to read x" in forbidden and "Permission denied" in forbidden
     for name, message in zip(steps.values(), messages, strict=True):
         assert name in message and "damaged" in message, message
 
@@ -214,12 +233,21 @@ def test_sound_heaps_pass(one, length_bytes):
     assert one("SELECT list(text) FROM h5_read('a.h5', 'text')") == texts
 
 
-def test_a_decompression_bomb_is_refused(rows):
-    import zlib
-
+def test_a_short_raw_file_is_named(rows):
     with h5py.File("a.h5", "w") as file:
-        dataset = file.create_dataset("x", (1000,), "i8", chunks=(1000,), compression="gzip")
-        dataset.id.write_direct_chunk((0,), zlib.compress(bytes(20_000_000)))
+        file.create_dataset("x", data=np.arange(4), external=[("one.bin", 3, 8), ("two.bin", 0, h5py.h5f.UNLIMITED)])
+    assert rows("FROM h5_read('a.h5', 'x')") == [(0,), (1,), (2,), (3,)]
+    os.truncate("two.bin", 23)
+    with pytest.raises(Error, match="x in .*a.h5 keeps its values in two.bin"):
+        rows("FROM h5_read('a.h5', 'x')")
+
+
+@pytest.mark.parametrize("compression", ["gzip", "lzf"])
+def test_a_decompression_bomb_is_refused(rows, compression):
+    bomb = zlib.compress(bytes(20_000_000)) if compression == "gzip" else b"\0a" + b"\xe0\xff\0" * 100_000
+    with h5py.File("a.h5", "w") as file:
+        dataset = file.create_dataset("x", (1000,), "i8", chunks=(1000,), compression=compression)
+        dataset.id.write_direct_chunk((0,), bomb)
     with pytest.raises(Error, match="x in .*a.h5"):
         rows("FROM h5_read('a.h5', 'x')")
 

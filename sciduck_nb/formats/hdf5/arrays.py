@@ -9,10 +9,11 @@ from __future__ import annotations
 import copy
 import itertools
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,8 @@ from h5py import h5d, h5s
 from sciduck_nb.errors import LimitError, ReadError
 from sciduck_nb.formats.hdf5 import filters, virtual
 from sciduck_nb.formats.hdf5.datatypes import as_h5py_reads
-from sciduck_nb.formats.hdf5.files import H5_ERRORS, Found, HandlePool, Handles, Hdf5File, encoded
-from sciduck_nb.formats.hdf5.raw import ChunkIndex, remote_index
+from sciduck_nb.formats.hdf5.files import H5_ERRORS, Found, HandlePool, Handles, Hdf5File, encoded, shown
+from sciduck_nb.formats.hdf5.raw import ChunkIndex, Place, remote_place
 from sciduck_nb.formats.hdf5.references import address_of
 from sciduck_nb.formats.hdf5.structures import UNUSUAL
 from sciduck_nb.formats.strided import read_strided
@@ -93,8 +94,8 @@ class Hdf5Array(ChunkedArray):
         if self.chunks:
             if self._describe_chunks() <= FEW_CHUNKS and self.direct and self.indexed and not self.remote:
                 self.index = _chunk_index(dataset)
-        elif self.remote and properties.get_external_count():
-            raise ReadError(f"{label} keeps its values in other, raw files. Download them all to read it.")
+        elif properties.get_external_count():
+            _check_raw_files(found, properties)
         elif layout == h5d.CONTIGUOUS and (size := dataset.get_storage_size()) and self.direct:
             self.address = dataset.get_offset()
             if self.address is not None and size < math.prod(self.extent) * self.stored.itemsize:
@@ -191,21 +192,20 @@ class Hdf5Array(ChunkedArray):
         count = math.prod(map(len, along))
         if not (self.direct and self.indexed) or (self.chunk_bytes < 16 * TINY_CHUNK_BYTES and self._is_run(count)):
             return self._read_by_library(box, shared)
-        index, pieces = self._index(shared), dict[Corner, np.ndarray]()
-        corners = [corner for corner in itertools.product(*along) if corner in index]
-        whole = [corner for corner in corners if self._covers(box, corner) or self.chunk_bytes <= GROUP_BYTES]
-        pieces.update(self._decode_all(whole, box, shared))
-        for corner in set(corners) - set(whole):
+        index = self._written(itertools.product(*along), shared)
+        whole = [corner for corner in index if self._covers(box, corner) or self.chunk_bytes <= GROUP_BYTES]
+        pieces = self._decode_all(whole, box, shared)
+        for corner in set(index) - set(whole):
             inside = _relative(self._overlap(box, corner), corner)
             pieces[corner] = self._read_plain(index[corner][0], self.chunks, inside)
         return self._assemble(box, pieces, shared)
 
     def _read_rows(self, rows: slice, shared: Shared) -> np.ndarray | None:
         """Whole rows of unfiltered chunks, read straight into place. None if one of the chunks is unwritten."""
-        index, step, zeros = self._index(shared), self.chunks[0], (0,) * (len(self.chunks) - 1)
+        step, zeros = self.chunks[0], (0,) * (len(self.chunks) - 1)
         width, spans = self.chunk_bytes // step, list[list[int]]()
         for first in range(rows.start - rows.start % step, rows.stop, step):
-            if (place := index.get((first, *zeros))) is None:
+            if (place := self._place(shared, (first, *zeros))) is None:
                 return None
             start, stop = place[0] + max(rows.start - first, 0) * width, place[0] + min(rows.stop - first, step) * width
             if spans and spans[-1][1] == start:
@@ -230,18 +230,24 @@ class Hdf5Array(ChunkedArray):
             return self._read_by_library(box, shared)
         corners = list(itertools.product(*along))
         if self.indexed:
-            corners = list(filter(self._index(shared).__contains__, corners))
+            corners = list(self._written(corners, shared))
         whole = [corner for corner in corners if self._covers(box, corner)]
         pieces = self._decode_all(whole, box, shared) if self.direct else {}
         # A chunk that the box cuts is likely to be wanted again, by the box next to it.
-        for corner in set(corners) - set(whole):
-            chunk = shared.cached((id(self), "chunk", corner), partial(self._read_chunk, corner, shared))
-            pieces[corner] = chunk[_relative(self._overlap(box, corner), corner)]
+        cut = sorted(set(corners) - set(whole))
+        together = max(1, REMOTE_GROUP_BYTES // self.chunk_bytes) if self.remote else 1
+        for first in range(0, len(cut), together):
+            read = cache(partial(self._read_chunks, cut[first : first + together], shared))
+            for corner in cut[first : first + together]:
+                chunk = shared.cached((id(self), "chunk", corner), lambda: read()[corner])  # noqa: B023
+                pieces[corner] = chunk[_relative(self._overlap(box, corner), corner)]
         return self._assemble(box, pieces, shared)
 
-    def _read_chunk(self, corner: Corner, shared: Shared) -> np.ndarray:
-        box = self._overlap(tuple(slice(0, size) for size in self.extent), corner)
-        return self._assemble(box, self._decode_all([corner], box, shared) if self.direct else {}, shared)
+    def _read_chunks(self, corners: list[Corner], shared: Shared) -> dict[Corner, np.ndarray]:
+        box = tuple(slice(0, size) for size in self.extent)
+        decoded = self._decode_all(corners, box, shared) if self.direct else {}
+        left = set(corners) - set(decoded)
+        return decoded | {corner: self._read_by_library(self._overlap(box, corner), shared) for corner in left}
 
     def _assemble(self, box: Region, pieces: dict[Corner, np.ndarray], shared: Shared) -> np.ndarray:
         """The library reads the chunks that `pieces` lacks, which gives the unwritten ones their fill value."""
@@ -271,11 +277,15 @@ class Hdf5Array(ChunkedArray):
         return pieces
 
     def _fetch(self, corners: list[Corner], shared: Shared) -> list[tuple[Corner, int, Any]]:
-        places = list(map(self._index(shared).__getitem__, corners))
+        index = self._written(corners, shared)
+        places = list(index.values())
         parts = self.file.location.read_ranges([(start, start + size) for start, size, _ in places]) if places else []
         if any(len(part) != size for part, (_, size, _) in zip(parts, places, strict=True)):
             raise _damaged(self.label)
-        return [(corner, place[2], part) for corner, place, part in zip(corners, places, parts, strict=True)]
+        return [(corner, place[2], part) for corner, place, part in zip(index, places, parts, strict=True)]
+
+    def _written(self, corners: Iterable[Corner], shared: Shared) -> ChunkIndex:
+        return {corner: place for corner in corners if (place := self._place(shared, corner))}
 
     def _look_up(self, corners: list[Corner], shared: Shared) -> list[tuple[Corner, int, Any]]:
         stored: list[Any] = []
@@ -288,16 +298,18 @@ class Hdf5Array(ChunkedArray):
                     continue
         return stored
 
-    def _index(self, shared: Shared) -> ChunkIndex:
+    def _place(self, shared: Shared, corner: Corner) -> Place | None:
+        """None for a chunk that has not been written."""
+
         def build() -> ChunkIndex:
-            if (index := remote_index(self.file, self.layout, len(self.extent))) is not None:
-                return index
             with self._open(shared) as dataset:
                 return _chunk_index(dataset)
 
         if self.index is None:
+            with suppress(*UNUSUAL):
+                return remote_place(self.file.location, self.layout, corner, shared)
             self.index = shared.cached((id(self), "index"), build)
-        return self.index
+        return self.index.get(corner)
 
     def _is_run(self, chunk_count: int) -> bool:
         return chunk_count > 16 and not self.remote
@@ -312,6 +324,18 @@ class Hdf5Array(ChunkedArray):
     def _covers(self, box: Region, corner: Corner) -> bool:
         bounds = zip(box, corner, self.chunks, self.extent, strict=True)
         return all(part.start <= start and part.stop >= min(start + n, size) for part, start, n, size in bounds)
+
+
+def _check_raw_files(found: Found, properties: Any) -> None:
+    """The library gives zeros for whatever lies past the end of one."""
+    if found.file.remote:
+        raise ReadError(f"{found.label} keeps its values in other, raw files. Download them all to read it.")
+    left = found.id.get_storage_size()
+    for name, offset, size in map(properties.get_external, range(properties.get_external_count())):
+        raw, used = found.file.beside(os.fsdecode(name), "HDF5_EXTFILE_PREFIX"), min(size, left)
+        if used and (raw is None or raw.location.size() < offset + used):
+            raise ReadError(f"{found.label} keeps its values in {shown(name)}, which is missing or truncated.")
+        left -= used
 
 
 def _damaged(label: str) -> ReadError:

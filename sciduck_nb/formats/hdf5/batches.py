@@ -13,6 +13,7 @@ import pyarrow as pa
 from sciduck_nb.formats.hdf5.datasets import Dataset
 from sciduck_nb.formats.hdf5.fileset import Named, batch_of
 from sciduck_nb.formats.hdf5.runs import RunColumn, Runs
+from sciduck_nb.storage.threads import gather
 from sciduck_nb.tables import Path, Piece, Shared, Task, Work
 
 #: Compressed chunks are read a whole band of rows at a time, unless a band is larger than this.
@@ -98,21 +99,23 @@ def _read(
     piece = Piece()
     for batch in group:
         part, start, stop = batch.part, batch.start, batch.stop
-        arrays = {}
-        for name in columns:
-            source = part.sources.get(name)
-            if source is None:
-                arrays[name] = pa.array(np.arange(start, stop))
-            elif isinstance(source, RunColumn):
-                arrays[name] = part.runs(name, shared).rows(start, stop)
-            else:
-                arrays[name] = source.rows(start, stop, shared, fields.get(name))
+        read = partial(_column, batch, fields, shared)
+        arrays = dict(zip(columns, (gather if part.named.file.remote else map)(read, columns), strict=True))
         piece.batches.append(batch_of(arrays, stop - start, name_column, part.named))
         piece.chunks += batch.chunks
         piece.bytes += (stop - start) * sum(map(_row_bytes, part.datasets))
     if len(piece.batches) > 1:
         piece.batches = [pa.concat_batches(piece.batches)]
     return piece
+
+
+def _column(batch: Batch, fields: dict[str, set[Path] | None], shared: Shared, name: str) -> pa.Array:
+    source = batch.part.sources.get(name)
+    if source is None:
+        return pa.array(np.arange(batch.start, batch.stop))
+    if isinstance(source, RunColumn):
+        return batch.part.runs(name, shared).rows(batch.start, batch.stop)
+    return source.rows(batch.start, batch.stop, shared, fields.get(name))
 
 
 def _row_bytes(dataset: Dataset) -> int:

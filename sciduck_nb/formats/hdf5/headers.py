@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from sciduck_nb.formats.hdf5.datatypes import dtype_text
 from sciduck_nb.formats.hdf5.structures import (
+    ALL_ONES,
     ATTRIBUTE,
     ATTRIBUTE_INFO,
     DATASPACE,
@@ -24,9 +25,6 @@ from sciduck_nb.formats.hdf5.structures import (
     VIRTUAL,
     Structures,
 )
-
-#: An undefined address, or an unlimited size.
-_ALL_ONES = b"\xff" * 8
 
 
 class Summary(NamedTuple):
@@ -52,7 +50,7 @@ def summarise(messages: Iterator[tuple[int, bytes]], sees_sources: bool) -> Summ
             elif number in (SYMBOL_TABLE, LINK_INFO):
                 return GROUP
             if space and type:
-                if sees_sources and _ALL_ONES in space and dict(messages)[LAYOUT].startswith(VIRTUAL):
+                if sees_sources and ALL_ONES in space and dict(messages)[LAYOUT].startswith(VIRTUAL):
                     return None
                 return _dataset(space, type)
     except UNUSUAL:
@@ -72,7 +70,7 @@ def attribute_forms(structures: Structures, address: int) -> dict[bytes, Hashabl
         for number, body in structures.messages(address):
             # Many attributes are kept outside the header.
             if number == SHARED or (
-                number == ATTRIBUTE_INFO and not body.startswith(_ALL_ONES, 4 if body[1] & 1 else 2)
+                number == ATTRIBUTE_INFO and not body.startswith(ALL_ONES, 4 if body[1] & 1 else 2)
             ):
                 return None
             if number == ATTRIBUTE:

@@ -67,9 +67,9 @@ def value_sql(wanted: WantedAttribute, carriers: str) -> str:
     return variants.with_carrier(f"({carriers})[1]", choice) + "[1]"
 
 
-def entries_of(handles: Handles, file: Hdf5File, group: str | None) -> list[tuple[str, Entry]]:
+def entries_of(handles: Handles, file: Hdf5File, group: str | None, detailed: bool = True) -> list[tuple[str, Entry]]:
     """Each path with its entry: those of a group's members, or with None, of the whole file."""
-    walker = Walker(handles)
+    walker = Walker(handles, detailed)
     if group is None:
         try:
             return list(walker.tree(handles.find(file, "/")))
@@ -125,7 +125,10 @@ def _list_file(
 ) -> Piece:
     cells = []
     with Handles() as handles:
-        entries, reader = entries_of(handles, named.file, group), AttributeReader(handles)
+        entries, reader = (
+            entries_of(handles, named.file, group, "dtype" in fixed or "shape" in fixed),
+            AttributeReader(handles),
+        )
         wanted, file = list(requests.values()), str(named.file)
         for path, entry in entries if requests else ():
             if shared.stopped:

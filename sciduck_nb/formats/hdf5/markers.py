@@ -98,9 +98,12 @@ def check_distinct(function: str, names: list[str]) -> None:
     seen: dict[str, str] = {}
     for name in names:
         if fold_case(name) in seen:
+            advice = (
+                "Call it in a SELECT list" if function == "h5_attributes" else "Rename one with h5_alias(name, ...)"
+            )
             raise SqlError(
                 f"{function} would have a duplicate column name: {seen[fold_case(name)]} and {name}. "
-                "Rename one with h5_alias(name, ...), or the file's with filename := 'name'."
+                f"{advice}, or rename the file's column with filename := 'name'."
             )
         seen[fold_case(name)] = name
 

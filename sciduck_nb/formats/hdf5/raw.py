@@ -6,12 +6,12 @@ Anything else gives None, and is left to the library.
 
 from __future__ import annotations
 
+import bisect
 import functools
 import math
 import struct
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from sciduck_nb.formats.hdf5.files import Hdf5File, encoded
 from sciduck_nb.formats.hdf5.headers import shape_in
@@ -27,13 +27,18 @@ from sciduck_nb.formats.hdf5.structures import (
     UNUSUAL,
     Structures,
 )
+from sciduck_nb.storage import Location
+from sciduck_nb.tables import Shared
 
 _LARGEST_NAMES = 1 << 18
 _DEEPEST = 8
 _NODE_CHILDREN = 64
+_NEIGHBOURS = 8
 
-#: By a written chunk's first cell: its address, stored size and filter mask.
-ChunkIndex = dict[tuple[int, ...], tuple[int, int, int]]
+#: A chunk's address, stored size and filter mask.
+Place = tuple[int, int, int]
+#: By a written chunk's first cell.
+ChunkIndex = dict[tuple[int, ...], Place]
 
 
 class _Unusual(ValueError):
@@ -58,32 +63,47 @@ def stored_in(file: Hdf5File, paths: list[str]) -> list[Stored] | None:
         return None
 
 
-def remote_index(file: Hdf5File, layout: bytes, rank: int) -> ChunkIndex | None:
-    """The library asks for a chunk B-tree's nodes one by one. This asks for a level at a time."""
-    entry, index = struct.Struct(f"<II{rank}Q8xQ"), ChunkIndex()
-    try:
-        if not layout.startswith(CHUNKED) or layout[2] != rank + 1:
-            return None
-        addresses = list(struct.unpack_from("<Q", layout, 3))
-        for _ in range(_DEEPEST):
-            if len(set(addresses)) < len(addresses) or max(addresses) >= file.location.size():
-                return None
-            nodes = file.location.read_ranges([(a, a + 24 + _NODE_CHILDREN * entry.size) for a in addresses])
-            addresses = []
-            for node in nodes:
-                signature, level, count = struct.unpack_from("<5sBH", node)
-                if signature != b"TREE\x01" or 24 + count * entry.size > len(node):
-                    return None
-                for size, skipped, *corner, start in entry.iter_unpack(node[24 : 24 + count * entry.size]):
-                    if level:
-                        addresses.append(start)
-                    else:
-                        index[tuple(corner)] = start, size, skipped
-            if not addresses:
-                return index
-    except UNUSUAL:
-        pass
-    return None
+class _Node(NamedTuple):
+    """Of a chunk B-tree. The places of a leaf are chunks, and those of any other node are nodes."""
+
+    level: int
+    corners: list[tuple[int, ...]]
+    places: list[Place]
+
+    @classmethod
+    def parse(cls, data: Any, rank: int) -> _Node:
+        signature, level, count = struct.unpack_from("<5sBH", data)
+        if signature != b"TREE\x01" or _node_bytes(rank, count) > len(data):
+            raise _Unusual
+        entries = list(struct.iter_unpack(f"<II{rank}Q8xQ", data[24 : _node_bytes(rank, count)]))
+        return cls(level, [entry[2:-1] for entry in entries], [(entry[-1], *entry[:2]) for entry in entries])
+
+
+def _node_bytes(rank: int, children: int = _NODE_CHILDREN) -> int:
+    return 24 + children * (24 + 8 * rank)
+
+
+def remote_place(location: Location, layout: bytes, corner: tuple[int, ...], shared: Shared) -> Place | None:
+    """Where a chunk is, if it has been written. Raises one of `UNUSUAL` unless a version 1 B-tree tells.
+
+    The library would ask for every node of the tree in turn. This asks for those on the way, with some neighbours.
+    """
+
+    def fetch(addresses: tuple[int, ...]) -> list[_Node]:
+        parts = location.read_ranges([(address, address + _node_bytes(len(corner))) for address in addresses])
+        return [_Node.parse(part, len(corner)) for part in parts]
+
+    if not layout.startswith(CHUNKED) or layout[2] != len(corner) + 1:
+        raise _Unusual
+    addresses, number = struct.unpack_from("<Q", layout, 3), 0
+    for _ in range(_DEEPEST):
+        node = shared.cached((location, addresses), functools.partial(fetch, addresses))[number % _NEIGHBOURS]
+        number = max(bisect.bisect(node.corners, corner) - 1, 0)
+        if not node.level:
+            return node.places[number] if node.corners[number] == corner else None
+        first = number - number % _NEIGHBOURS
+        addresses = tuple(place[0] for place in node.places[first : first + _NEIGHBOURS])
+    raise _Unusual
 
 
 class _Reader(Structures):
@@ -94,11 +114,6 @@ class _Reader(Structures):
         if start[13:15] != b"\x08\x08" or base or end > self.size:
             raise _Unusual
 
-    def node(self, address: int, key_bytes: int) -> tuple[int, int, bytes]:
-        """A B-tree node's level, its number of children, and its keys and children, in turn."""
-        level, count = struct.unpack_from("<BH", self.block(address, 8, b"TREE"), 5)
-        return level, count, self.block(address + 24, count * (key_bytes + 8) + key_bytes)
-
     def member(self, group: int, name: bytes) -> int:
         address, heap = struct.unpack_from("<QQ", dict(self.messages(group))[SYMBOL_TABLE])
         size, _, start = struct.unpack_from("<3Q", self.block(heap, 32, b"HEAP"), 8)
@@ -106,8 +121,8 @@ class _Reader(Structures):
             raise _Unusual
         names = self.block(start, size)
         for _ in range(_DEEPEST):
-            level, _, body = self.node(address, 8)
-            pairs = struct.iter_unpack("<QQ", body[8:])
+            level, count = struct.unpack_from("<BH", self.block(address, 8, b"TREE"), 5)
+            pairs = struct.iter_unpack("<QQ", self.block(address + 32, 16 * count))
             address = next((child for child, last in pairs if name <= names[last : names.index(0, last)]), self.size)
             if level == 0:
                 break
@@ -132,13 +147,9 @@ class _Reader(Structures):
             return Stored((type,), shape, address=start)
         if not layout.startswith(CHUNKED) or layout[2] != len(shape) + 1:
             raise _Unusual
-        index = dict(self.chunks(int.from_bytes(layout[3:11], "little"), len(shape)))
-        return Stored((type, messages.get(FILTERS), layout[11:]), shape, index=index)
-
-    def chunks(self, address: int, rank: int) -> Iterator[tuple[tuple[int, ...], tuple[int, int, int]]]:
-        key_bytes = 16 + 8 * rank
-        level, count, body = self.node(address, key_bytes)
-        if level or count > _NODE_CHILDREN:
+        address = int.from_bytes(layout[3:11], "little")
+        root = _Node.parse(self.block(address, _node_bytes(len(shape))), len(shape))
+        if root.level:
             raise _Unusual
-        for size, skipped, *corner, start in struct.iter_unpack(f"<II{rank}Q8xQ", body[:-key_bytes]):
-            yield tuple(corner), (start, size, skipped)
+        index = dict(zip(root.corners, root.places, strict=True))
+        return Stored((type, messages.get(FILTERS), layout[11:]), shape, index=index)

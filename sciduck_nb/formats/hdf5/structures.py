@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, BinaryIO
 
 UNUSUAL = (LookupError, ValueError, struct.error)
@@ -18,6 +19,8 @@ CONTINUATION, SYMBOL_TABLE, ATTRIBUTE_INFO = 0x10, 0x11, 0x15
 SHARED = -1
 #: The starts of layout messages.
 CONTIGUOUS, CHUNKED, VIRTUAL = b"\x03\x01", b"\x03\x02", (b"\x04\x03", b"\x05\x03")
+#: An undefined address, or an unlimited size.
+ALL_ONES = b"\xff" * 8
 #: How much of a header to read at first.
 PEEK_BYTES = 512
 _LARGEST_BLOCK = 64 << 20
@@ -73,6 +76,12 @@ class Structures:
             data, place = (self.block(address, length, b"OCHK"), 4) if checksum else (self.block(address, length), 0)
         raise ValueError("a header has too many blocks")
 
+    def starts_as_dataset(self, address: int) -> bool:
+        """Whether a header is of version 1 and has a dataspace first, as a dataset's does by default."""
+        self.stream.seek(self.base + min(address, self.size))
+        start = self.stream.read(18)
+        return start[:2] == start[16:] == b"\x01\0"
+
     def layout(self, address: int) -> bytes:
         """A dataset's layout message. It is empty for anything else."""
         for number, body in self.messages(address, verify=False):
@@ -82,13 +91,15 @@ class Structures:
 
     def has_damaged_sources(self, address: int) -> bool:
         """Of a virtual dataset. The library looks at this checksum only after parsing, by when it has crashed."""
-        try:
+        layout = b""
+        with suppress(*UNUSUAL):
             layout = self.layout(address)
-            return layout.startswith(VIRTUAL) and not has_right_checksum(
-                self.heap_object(*struct.unpack_from("<QI", layout, 2))
-            )
-        except UNUSUAL:
+        if not layout.startswith(VIRTUAL) or layout.startswith(ALL_ONES, 2):
             return False
+        try:
+            return not has_right_checksum(self.heap_object(*struct.unpack_from("<QI", layout, 2)))
+        except UNUSUAL:
+            return True
 
     def heap_object(self, address: int, index: int) -> bytes:
         if self._heap[0] != address:

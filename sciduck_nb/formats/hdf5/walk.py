@@ -43,6 +43,8 @@ class Entry(NamedTuple):
 @dataclass
 class Walker:
     handles: Handles
+    #: Without this, a dataset's summary may lack its type and shape.
+    detailed: bool = True
 
     def children(self, group: Found) -> list[Entry]:
         if not isinstance(group.id, h5g.GroupID):
@@ -96,12 +98,17 @@ class Walker:
         file, structures = group.file, self.handles.structures(group.file)
         if structures is None:
             return {}
-        peeks: list[Any] = [b""] * len(addresses)
+        summaries: dict[int, Summary | None] = {}
+        peeks = {}
         if file.remote and len(addresses) >= FEWEST_FETCHED:
-            starts = [structures.base + address for address in addresses]
-            peeks = list(map(bytes, file.location.read_ranges([(start, start + PEEK_BYTES) for start in starts])))
-        local = not file.remote
-        return {a: summarise(structures.messages(a, peek), local) for a, peek in zip(addresses, peeks, strict=True)}
+            ranges = [(structures.base + address, structures.base + address + PEEK_BYTES) for address in addresses]
+            peeks = dict(zip(addresses, map(bytes, file.location.read_ranges(ranges)), strict=True))
+        elif not self.detailed:
+            summaries = dict.fromkeys(filter(structures.starts_as_dataset, addresses), Summary("dataset"))
+        for address in addresses:
+            if address not in summaries:
+                summaries[address] = summarise(structures.messages(address, peeks.get(address, b"")), not file.remote)
+        return summaries
 
     def _linked(self, group: Found, name: bytes, kind: int) -> Entry:
         if kind == h5l.TYPE_EXTERNAL:
