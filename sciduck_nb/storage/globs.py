@@ -5,10 +5,10 @@ from __future__ import annotations
 import fnmatch
 import glob
 from collections.abc import Sequence
-from contextlib import suppress
 
 from sciduck_nb.errors import LimitError
 from sciduck_nb.storage.location import ListingRefused, Location, NotListable, for_each
+from sciduck_nb.storage.threads import gather
 
 DEEPEST = 64
 #: The names that lead to a match.
@@ -18,6 +18,8 @@ Trail = tuple[str, ...]
 class Search:
     def __init__(self, root: Location, hidden: bool) -> None:
         self.root, self.hidden = root, hidden
+        #: The folders that listings have shown.
+        self._shown: set[Trail] = set()
 
     def matches(self, parts: Sequence[str]) -> list[str]:
         """Sorted paths under the root. The folders of one level are listed together."""
@@ -54,28 +56,28 @@ class Search:
         raise LimitError(f"** goes more than {DEEPEST} folders deep under {self.root}. Name the levels with * instead.")
 
     def _inside(self, folders: list[Trail], pattern: str) -> list[tuple[Trail, bool]]:
-        listings = for_each(_entries, self._locations(folders))
-        return [
+        listings = gather(self._entries, folders) if self.root.remote else map(self._entries, folders)
+        inside = [
             ((*folder, name), is_folder)
             for folder, names in zip(folders, listings, strict=True)
             for name, is_folder in names.items()
             if fnmatch.fnmatchcase(name, pattern) and (self.hidden or pattern[0] == "." or name[0] != ".")
         ]
+        self._shown.update(trail for trail, is_folder in inside if is_folder)
+        return inside
 
-
-def _entries(folder: Location) -> dict[str, bool]:
-    """Nothing, only for a folder that is known to be empty or absent."""
-    try:
-        return folder.entries()
-    except (FileNotFoundError, NotADirectoryError):
-        return {}
-    except NotListable as error:
-        # A web server answers 404 both for an absent folder and for one with no index. The folder above tells which.
-        with suppress(NotListable):
-            is_top = str(folder.parent) == str(folder)
-            if not (is_top or isinstance(error, ListingRefused) or folder.name in _entries(folder.parent)):
+    def _entries(self, folder: Trail) -> dict[str, bool]:
+        """Nothing, only for a folder that is known to be empty or absent."""
+        try:
+            return self.root.child("/".join(folder)).entries()
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        except NotListable as error:
+            # In `*/raw/*`, a web server answers alike where raw is absent and where it has no index.
+            may_be_absent = any(folder[:length] in self._shown for length in range(len(folder)))
+            if may_be_absent and not isinstance(error, ListingRefused) and folder[-1] not in self._entries(folder[:-1]):
                 return {}
-        raise
+            raise
 
 
 def _exists(location: Location) -> bool:

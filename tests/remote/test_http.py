@@ -186,6 +186,13 @@ def test_a_glob_skips_absent_and_empty_folders_but_not_one_with_no_index(server,
             Access().expand(url)
 
 
+def test_a_home_page_does_not_prove_a_named_folder_absent(server):
+    (server.root / "home").write_text('<a href="about.html">About</a>')
+    server.redirects, server.file_headers = {"/": "/home"}, {"Content-Type": "text/html"}
+    with pytest.raises(SourceError, match="runs/ cannot be listed"):
+        Access().expand(f"{server.url}/runs/*.h5")
+
+
 def test_an_index_page_that_is_cut_short_is_not_believed(server):
     (server.root / "index").write_text("".join(f"<a href={number}.h5>file</a>" for number in range(10)))
     server.redirects, server.file_headers = {"/": "/index"}, {"Content-Type": "text/html"}
