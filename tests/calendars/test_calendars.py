@@ -335,3 +335,13 @@ def test_copy_writes_text_but_keeps_the_type_in_parquet(con, tmp_path, source):
     assert (tmp_path / "a.csv").read_text() == "time,v\n2000-02-30 00:00:00,59.0\n"
     assert (tmp_path / "a.json").read_text() == '{"time":"2000-02-30 00:00:00","v":59.0}\n'
     assert con.sql(f"SELECT day(time) FROM '{tmp_path}/a.parquet'").fetchall() == [(30,)]
+
+
+def test_views_and_changes_of_a_stored_table(con):
+    con.sql("CREATE TABLE kept AS FROM ds", tables={"ds": daily("360_day", 60)})
+    con.sql("CREATE VIEW last AS SELECT time::VARCHAR, month(time) FROM kept WHERE time = '2000-02-30'")
+    assert con.sql("FROM last").fetchall() == [("2000-02-30 00:00:00", 2)]
+    with pytest.raises(sciduck_nb.Error, match="cannot cast the model date"):
+        con.sql("DELETE FROM kept WHERE time::VARCHAR NOT LIKE '2000-01%'")
+    con.sql("DELETE FROM kept WHERE time IN (SELECT time FROM kept WHERE month(time) = 1)")
+    assert con.sql("SELECT count(*) FROM kept").fetchall() == [(30,)]
