@@ -5,7 +5,7 @@ from __future__ import annotations
 from sciduck_nb.errors import listed
 from sciduck_nb.sql import tree
 from sciduck_nb.sql.statement import Statement
-from sciduck_nb.sql.tree import Binding, Node
+from sciduck_nb.sql.tree import Binding, Node, Ref
 from sciduck_nb.tables import Grid, Records, fold_case
 
 _ON_WHOLE_ROWS = {
@@ -32,12 +32,16 @@ def explain(statement: Statement) -> list[str]:
 def _names_needed(query: Node) -> set[str] | None:
     """DuckDB narrows an inner `*` to the columns named somewhere. None if a column can matter without being named."""
     names: set[str] = set()
+    tables: list[Ref] = [*tree.bindings(query), *(part for part in tree.walk(query) if "column_name_alias" in part)]
+    rows = [[fold_case(tree.alias_of(table))] for table in tables]
     for part in tree.walk(query):
         is_whole_row = part.get("type") in _ON_WHOLE_ROWS or part.get("ref_type") == "NATURAL" or part.get("columns")
         renames = any(map(part.get, ("column_name_alias", "aliases", "rename_list")))
-        if is_whole_row or renames:
+        if is_whole_row or renames or list(map(fold_case, part.get("column_names", ()))) in rows:
             return None
-        names.update(map(fold_case, [*part.get("column_names", ()), *part.get("using_columns", ())]))
+        names.update(
+            map(fold_case, [*part.get("column_names", ()), *part.get("using_columns", ()), part.get("schema") or ""])
+        )
     return None if any(item["class"] == "STAR" for item in query["select_list"]) else names
 
 

@@ -28,6 +28,7 @@ FEWEST_CELLS = 100_000
 SMALL_GRID = 100_000
 LEAST_GAIN = 4
 CLASS = "sciduck_class"
+_WITHOUT_VIEWS = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
 _ONE_SIDED = ("INNER", "LEFT", "RIGHT")
 
 
@@ -222,4 +223,5 @@ class Fold:
         found = context.attempt(context.prober.arrow, {**probe, "select_list": aggregates})
         if found is None:
             raise Unfoldable(f"an aggregate of {dim} cannot be evaluated for all its values")
-        return found.columns
+        # A connection can be set to give views, from which Arrow cannot take rows.
+        return [column.cast(_WITHOUT_VIEWS.get(column.type, column.type)) for column in found.columns]

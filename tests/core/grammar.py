@@ -131,15 +131,16 @@ DEEPEST = 4
 class Grammar:
     def __init__(self, rng, reference):
         self.rng, self.values = rng, {}
+        self.types = {name: type for name, type, *_ in reference.execute("DESCRIBE ds").fetchall()}
         for name in COLUMNS:
-            found = f"SELECT DISTINCT {name}::VARCHAR, typeof({name}) FROM ds WHERE {name} IS NOT NULL ORDER BY 1"
-            self.values[name] = reference.execute(found).fetchall() or [("0", "INTEGER")]
+            found = reference.execute(f"SELECT DISTINCT {name}::VARCHAR FROM ds WHERE {name} IS NOT NULL ORDER BY 1")
+            self.values[name] = [text for (text,) in found.fetchall()] or ["2000-01-01" if name == "time" else "0"]
 
     def _pick(self, options):
         return options[self.rng.integers(len(options))]
 
     def _constant(self, name):
-        text, type = self._pick(self.values[name])
+        text, type = self._pick(self.values[name]), self.types[name]
         # A DOUBLE meets a float32 coordinate by a rule of our own, so short numbers are left as DECIMAL.
         plain = type.endswith(("INT", "INTEGER")) or (text[-1].isdigit() and len(text) < 8 and "e" not in text)
         return f"({text})" if plain and type != "VARCHAR" else f"'{text}'::{type}"
@@ -158,10 +159,10 @@ class Grammar:
 
     def small_tables(self):
         def drawn(name, count):
-            return [float(self._pick(self.values[name])[0]) for _ in range(count)]
+            return [float(self._pick(self.values[name])) for _ in range(count)]
 
         lons = pd.array([*drawn("lon", 5), 9999, None], "Int64")
-        lats = pd.array(drawn("lat", 7), "f4" if self.values["lat"][0][1] == "FLOAT" else "f8")
+        lats = pd.array(drawn("lat", 7), "f4" if self.types["lat"] == "FLOAT" else "f8")
         places = {"lat": lats, "lon": lons, "name": list("ppqrstu")}
         boxes = {"south": [*drawn("lat", 3), 500], "north": [*drawn("lat", 3), 600], "west": drawn("lon", 4)}
         return {"places": pd.DataFrame(places), "boxes": pd.DataFrame(boxes | {"box": list("xyzy")})}

@@ -22,7 +22,7 @@ def _chunks(rng, variable):
 def _untidy_grid(rng):
     """Some have missing and repeated coordinates, infinities and negative zeros."""
     dataset = generated.grid(rng)[0]
-    flaws = {"lat": [np.nan], "lon": [8], "time": [np.datetime64("NaT")], "u": [np.inf, -np.inf, -0.0, 0, np.nan]}
+    flaws = {"lat": [np.nan], "lon": [8], "time": [np.datetime64("NaT", "ns")], "u": [np.inf, -np.inf, -0.0, 0, np.nan]}
     for name, odd in flaws.items():
         if rng.random() < 0.3:
             values = dataset[name].values.copy()

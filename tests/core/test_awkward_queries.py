@@ -165,6 +165,7 @@ def test_same_as_duckdb(tables, query):
         ("SET default_order = 'DESC'", "SELECT lon, air FROM ds ORDER BY lon, air LIMIT 3"),
         ("SET integer_division = true", "SELECT lon / 30 AS k, avg(air), avg(air::INT / 2) AS a FROM ds GROUP BY 1"),
         ("CREATE MACRO weighted_avg(w, x) AS sum(w * x) / sum(w)", "SELECT weighted_avg(lat, air) FROM ds"),
+        ("SET arrow_output_version = '1.4'; SET produce_arrow_string_view = true", "SELECT min(lon::TEXT) FROM ds"),
         ("CREATE MACRO log(x) AS ln(x)", "SELECT avg(log(air)) FROM ds WHERE log(lat + 1) > 3"),
         ("CREATE MACRO sum(x) AS max(x)", "SELECT count(air) FROM ds"),
     ],

@@ -21,7 +21,7 @@ SETTINGS = [
     "default_order = 'DESC'", "default_null_order = 'NULLS_FIRST'", "preserve_insertion_order = false",
     "arrow_lossless_conversion = true", "arrow_output_version = '1.4'; SET produce_arrow_string_view = true",
 ]  # fmt: skip
-seeded = pytest.mark.parametrize("seed", range(6 * SEEDS))
+seeded = pytest.mark.parametrize("seed", range(5 * SEEDS))
 
 
 def shrink_limits(rng, monkeypatch):

@@ -43,6 +43,8 @@ CORNERS = pd.DataFrame({"lat": np.float32([50.1, 0.1]), "lon": [0.0, 70.0], "nam
         ("SELECT air FROM ds ORDER BY abs(lat - 41) + abs(lon - 12), time LIMIT 5", 24),
         ("SELECT air FROM (FROM ds JOIN corners USING (lat, lon))", 48),
         ("WITH c AS (FROM ds ORDER BY time, lat, lon) SELECT lon, air FROM c", 96),
+        ("SELECT lon, air.abs() AS a FROM (FROM ds ORDER BY lon)", 96),
+        ("SELECT c FROM (SELECT lon, air FROM (FROM ds) ORDER BY lon) c", 96),
         ("DESCRIBE ds", 0),
     ],
 )  # fmt: skip
