@@ -17,10 +17,10 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from h5py import h5d, h5s
+from h5py import h5d, h5s, h5t
 
 from sciduck_nb.errors import LimitError, ReadError
-from sciduck_nb.formats.hdf5 import filters, virtual
+from sciduck_nb.formats.hdf5 import filters, strings, virtual
 from sciduck_nb.formats.hdf5.datatypes import as_h5py_reads
 from sciduck_nb.formats.hdf5.files import H5_ERRORS, Found, HandlePool, Handles, Hdf5File, encoded, shown
 from sciduck_nb.formats.hdf5.raw import ChunkIndex, Place, remote_place
@@ -63,6 +63,9 @@ def array_of(
     if array.remote and array.chunks and (structures := handles.structures(found.file)) and not structures.base:
         with suppress(*UNUSUAL):
             array.layout = structures.layout(address_of(found.id))
+    is_text = array.stored.hasobject and len(array.shape) == 1 and found.id.get_type().get_class() == h5t.STRING
+    if is_text and (structures := handles.structures(found.file)) and not structures.base:
+        array.pointers = found.id.get_offset()  # None unless it is contiguous, written and in this file.
     if properties.get_layout() != h5d.VIRTUAL:
         return array
     return virtual.array_of(handles, found, array, partial(array_of, memory=memory, depth=depth + 1), depth)
@@ -71,6 +74,8 @@ def array_of(
 class Hdf5Array(ChunkedArray):
     #: `read` takes a box across chunks, and is faster that way.
     spans_chunks = True
+    #: For a contiguous list of variable-length strings, the address of their pointers.
+    pointers: int | None = None
 
     def __init__(self, found: Found, properties: Any, label: str, memory: Memory, at_rest: bool) -> None:
         dataset, layout = found.id, properties.get_layout()
@@ -140,6 +145,8 @@ class Hdf5Array(ChunkedArray):
                 values = np.empty(_shape(box), self.stored)
             elif self.address is not None:
                 values = self._read_plain(self.address, self.extent, box)
+            elif (texts := self._read_strings(box)) is not None:
+                values = texts
             elif self.chunks:
                 values = (self._read_filtered if self.filters else self._read_unfiltered)(box, shared)
             else:
@@ -173,6 +180,12 @@ class Hdf5Array(ChunkedArray):
                 filters.raise_if_missing(self.filters, self.label)
                 raise
         return values
+
+    def _read_strings(self, box: Region) -> np.ndarray | None:
+        if self.pointers is None or _shape(box)[0] < strings.FEWEST_STRINGS:
+            return None
+        location, form = self.file.location, strings.POINTER
+        return strings.read_strings(location, read_strided(location, self.pointers, [16], form, box, self.label))
 
     def _read_plain(self, address: int, extent: tuple[int, ...], box: Region) -> np.ndarray:
         strides = [math.prod(extent[axis + 1 :]) * self.stored.itemsize for axis in range(len(extent))]
