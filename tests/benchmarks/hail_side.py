@@ -4,6 +4,7 @@ import json
 import os
 import statistics
 import sys
+import tempfile
 import time
 
 import hail as hl
@@ -11,19 +12,28 @@ import hail as hl
 CONTIGS = [f"chr{number}" for number in range(1, 11)]
 
 
-def keyed_variants(count, partitions):
-    t = hl.utils.range_table(count, partitions).key_by()
+def keyed_variants(count):
+    t = hl.utils.range_table(count).key_by()
     bases, each = hl.literal(["A", "C", "G", "T"]), count // len(CONTIGS)
     locus = hl.locus(hl.literal(CONTIGS)[t.idx // each], 1 + t.idx % each * 200 + hl.rand_int32(200), "GRCh38")
     t = t.annotate(locus=locus, base=hl.rand_int32(4))
     return t.annotate(alleles=[bases[t.base], bases[(t.base + 1) % 4]]).drop("base")
 
 
+def write(data, path, partitions):
+    """Rows keyed without a shuffle come out as one partition, which would leave Hail a single core."""
+    read = hl.read_table if isinstance(data, hl.Table) else hl.read_matrix_table
+    with tempfile.TemporaryDirectory() as folder:
+        data.write(f"{folder}/whole")
+        read(f"{folder}/whole", _n_partitions=partitions).write(path, overwrite=True)
+    assert read(path).n_partitions() == partitions
+
+
 def make(folder):
-    t = keyed_variants(5_000_000, 16)
+    t = keyed_variants(5_000_000)
     rsid = hl.or_missing(hl.rand_bool(0.7), "rs" + hl.str(hl.rand_int32(10**9)))
     t = t.annotate(rsid=rsid, AF=hl.rand_unif(0, 1) ** 4, idx=hl.int64(t.idx))
-    t._key_by_assert_sorted("locus", "alleles").write(f"{folder}/variants.ht", overwrite=True)
+    write(t._key_by_assert_sorted("locus", "alleles"), f"{folder}/variants.ht", 16)
 
     def maybe(value):
         return hl.or_missing(hl.rand_bool(0.9), value)
@@ -39,7 +49,7 @@ def make(folder):
         gene = "GENE" + hl.str(t.idx // 50)
         return hl.struct(gene_symbol=gene, terms=[terms[hl.rand_int32(4)]], score=maybe(hl.rand_unif(0, 1)))
 
-    t = keyed_variants(300_000, 8)
+    t = keyed_variants(300_000)
     histogram = hl.struct(
         edges=hl.range(21).map(lambda e: e * 5.0), counts=hl.range(20).map(lambda _: hl.int64(count()))
     )
@@ -50,9 +60,9 @@ def make(folder):
         vep=hl.struct(worst=consequence(0).terms[0], transcripts=hl.range(1 + hl.rand_int32(6)).map(consequence)),
         depth_histogram=histogram,
     )
-    t._key_by_assert_sorted("locus", "alleles").write(f"{folder}/sites.ht", overwrite=True)
+    write(t._key_by_assert_sorted("locus", "alleles"), f"{folder}/sites.ht", 8)
 
-    t = keyed_variants(20_000, 8).annotate(p=hl.rand_unif(0, 0.7) ** 2)
+    t = keyed_variants(20_000).annotate(p=hl.rand_unif(0, 0.7) ** 2)
 
     def entry(_):
         call = hl.call(hl.int(hl.rand_bool(t.p)), hl.int(hl.rand_bool(t.p)))
@@ -61,7 +71,7 @@ def make(folder):
 
     t = t.annotate(entries=hl.range(1000).map(entry))._key_by_assert_sorted("locus", "alleles")
     t = t.annotate_globals(cols=hl.range(1000).map(lambda c: hl.struct(s="S" + hl.str(c))))
-    t._unlocalize_entries("entries", "cols", ["s"]).write(f"{folder}/genotypes.mt", overwrite=True)
+    write(t._unlocalize_entries("entries", "cols", ["s"]), f"{folder}/genotypes.mt", 8)
 
 
 def queries(folder):

@@ -12,7 +12,7 @@ from tests.benchmarks.hail_peer import run_in_hail
 from tests.benchmarks.harness import DATA, Report, timed
 from tests.conftest import OFFLINE
 
-FOLDER = DATA / "hail"
+FOLDER = DATA / "hail-partitioned"
 SIDE = Path(__file__).with_name("hail_side.py")
 V, G, M = (f"'{FOLDER / name}'" for name in ("variants.ht", "sites.ht", "genotypes.mt"))
 GOALS = {"scans": 2, "lookups": 10, "first answer": 5}
