@@ -5,7 +5,7 @@ DuckDB still evaluates the function, on examples of each kind. The scan then loo
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
@@ -21,6 +21,7 @@ from sciduck_nb.tables import Grid, Records, fold_case
 
 #: Below this, evaluating the examples takes longer than it saves.
 FEWEST_ROWS = 200_000
+_answers: dict[Hashable, pa.Array] = {}
 
 
 @runtime_checkable
@@ -32,8 +33,7 @@ class Tabulating(Protocol):
 
 
 def tabulate(frame: Frame) -> None:
-    table: Any = frame.scan.table
-    if table.row_count < FEWEST_ROWS or not isinstance(table, Tabulating) or paths_used(frame) is None:
+    if frame.scan.table.row_count < FEWEST_ROWS or not isinstance(frame.table, Tabulating) or paths_used(frame) is None:
         return
     # The SELECT that names the source itself, with the tables beside it there.
     node, others = frame.node, [leaf for leaf in frame.leaves if leaf is not frame.leaf]
@@ -44,8 +44,9 @@ def tabulate(frame: Frame) -> None:
     if any(leaf.types is None or (leaf.view and isinstance(leaf.view.binding.table, Grid)) for leaf in others):
         return
     for (function, column), calls in _uses(node, ref, others, frame.context).items():
+        table: Any = ref.table
         name = f"sciduck_tabulated_{len(ref.exposed)}"
-        if extended := ref.table.tabulated(name, function, column, partial(_evaluate, frame.context, function)):
+        if extended := table.tabulated(name, function, column, partial(_evaluate, frame.context, function)):
             frame.scan.table = extended
             ref.exposed.add(name)
             _replace(node, calls, tree.column(ref.alias, name))
@@ -79,9 +80,19 @@ def _uses(node: Node, ref: Binding, others: list[Leaf], context: Context) -> dic
 
 
 def _evaluate(context: Context, function: str, examples: pa.Array) -> pa.Array | None:
-    probe = tree.select([tree.call(function, tree.column("example"))], frame_ref(pa.table({"example": examples})))
-    rows = context.attempt(context.prober.arrow, probe)
-    return None if rows is None else rows.column(0).combine_chunks()
+    """A macro's answers depend only on its definition, so they are remembered by that."""
+    definitions = context.definitions
+    key = (
+        function,
+        examples.type,
+        frozenset((name, definitions.function(name)) for name in definitions.reached({function})),
+    )
+    if key not in _answers:
+        probe = tree.select([tree.call(function, tree.column("example"))], frame_ref(pa.table({"example": examples})))
+        if (rows := context.attempt(context.prober.arrow, probe)) is None:
+            return None
+        _answers[key] = rows.column(0).combine_chunks()
+    return _answers[key]
 
 
 def _replace(node: Node, calls: list[Node], column: Node) -> None:

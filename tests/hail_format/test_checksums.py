@@ -10,6 +10,7 @@ from sciduck_nb import ReadError
 from sciduck_nb.formats.hail import checksums
 from sciduck_nb.formats.hail.metadata import Damage
 from sciduck_nb.storage import LocalLocation
+from tests.blockmatrix_format.writer import write_matrix
 from tests.hail_format.expected import HAIL
 
 
@@ -26,29 +27,40 @@ def flip(file, at):
 
 
 @pytest.mark.parametrize("size", [100, 512, 5000, 5120])
-def test_only_the_chunks_that_are_read_count(tmp_path, monkeypatch, size):
-    monkeypatch.setattr(checksums, "BATCH", 3)
+def test_only_the_chunks_that_are_read_count(tmp_path, size):
     rng, file = np.random.default_rng(size), tmp_path / "part"
     file.write_bytes(rng.bytes(size))
     add_checksums(file)
+    location = LocalLocation(str(file))
     for _ in range(30):
-        starts, stops = np.sort(rng.choice(size + 600, 4, replace=False)).reshape(2, 2).T.copy()
+        ranges = [(start, start + int(rng.integers(1, 900))) for start in sorted(rng.choice(size + 600, 3).tolist())]
         flip(file, at := rng.integers(size))
-        if ((starts // 512 <= at // 512) & (at // 512 <= (stops - 1) // 512)).any():
+        if any(start // 512 <= at // 512 <= (stop - 1) // 512 for start, stop in ranges):
             with pytest.raises(Damage):
-                checksums.verify(LocalLocation(str(file)), starts, stops)
+                checksums.read_ranges(location, ranges)
         else:
-            checksums.verify(LocalLocation(str(file)), starts, stops)
+            assert list(map(bytes, checksums.read_ranges(location, ranges))) == location.read_ranges(ranges)
         flip(file, at)
 
 
-@pytest.mark.parametrize("store", [HAIL / "variants.ht", HAIL / "cohort.mt", HAIL.parent / "ld" / "ld.bm"])
+@pytest.mark.parametrize("store", [HAIL / "variants.ht", HAIL / "cohort.mt"])
 def test_stores(con, tmp_path, store):
     copy = shutil.copytree(store, tmp_path / store.name)
     for file in (parts := list(copy.glob("**/part-*"))):
         add_checksums(file)
-    assert len(con.sql(f"FROM '{copy}'").to_arrow()) == len(con.sql(f"FROM '{store}'").to_arrow())
+    assert repr(con.sql(f"FROM '{copy}'").fetchall()) == repr(con.sql(f"FROM '{store}'").fetchall())
     largest = max((file for file in parts if file.parent.name == "parts"), key=lambda file: file.stat().st_size)
     flip(largest, -3)
     with pytest.raises(ReadError, match=f"{largest.name}.*does not match its checksums"):
         con.sql(f"FROM '{copy}'").to_arrow()
+
+
+def test_scattered_frames_of_a_block(con, tmp_path):
+    values = np.random.default_rng(0).random((64, 64))
+    write_matrix(tmp_path / "m.bm", values, 64, frame=300)
+    add_checksums(part := tmp_path / "m.bm/parts/part-0")
+    query = f"SELECT value FROM '{tmp_path}/m.bm' WHERE col_idx IN (1, 3, 4, 30, 63) ORDER BY row_idx, col_idx"
+    np.testing.assert_array_equal(con.sql(query).to_arrow()[0], values[:, [1, 3, 4, 30, 63]].ravel())
+    flip(part, -3)
+    with pytest.raises(ReadError, match="part-0.*does not match its checksums"):
+        con.sql(query).to_arrow()

@@ -4,14 +4,16 @@ import gzip
 import json
 import random
 import shutil
+import struct
 
+import pyarrow as pa
 import pytest
 
 from sciduck_nb import LimitError, ReadError, SourceError
-from sciduck_nb.formats.hail import metadata
 from sciduck_nb.formats.hail.metadata import Damage, TooLarge
 from sciduck_nb.formats.hail.program import EVERYTHING, compile_program
 from sciduck_nb.formats.hail.types import row_type
+from tests.faults import outcomes
 from tests.hail_format.expected import HAIL
 from tests.hail_format.fuzz import fuzz, mutate_text
 
@@ -36,6 +38,14 @@ def edit(file, old, new):
     text = gzip.decompress(file.read_bytes()).decode()
     assert old in text
     file.write_bytes(gzip.compress(text.replace(old, new).encode()))
+
+
+def retype(store, virtual, encoded):
+    file = store / "rows" / "metadata.json.gz"
+    spec = json.loads(gzip.decompress(file.read_bytes()))
+    spec["_key"] = []
+    spec["_codecSpec"] |= {"_vType": f"Struct{{x:{virtual}}}", "_eType": f"EBaseStruct{{x:+{encoded}}}"}
+    file.write_bytes(gzip.compress(json.dumps(spec).encode()))
 
 
 def first_part(store):
@@ -73,10 +83,26 @@ def test_unfinished_write(store, fails):
     fails(SourceError, "_SUCCESS")
 
 
-def test_metadata_bomb(store, fails, monkeypatch):
-    monkeypatch.setattr(metadata, "MOST_METADATA_BYTES", 1 << 20)
-    (store / "metadata.json.gz").write_bytes(gzip.compress(b" " * (2 << 20)))
-    fails(LimitError, "larger than 1 MiB")
+def test_metadata_bomb(store, fails):
+    (store / "metadata.json.gz").write_bytes(gzip.compress(b"[" + b"[]," * (6 << 20) + b"[]]"))
+    fails(LimitError, "larger than 16 MiB")
+
+
+@pytest.mark.slow
+def test_no_permission_and_a_row_larger_than_memory(store, tmp_path):
+    queries = []
+    for number, locked in enumerate([".", "rows", "rows/parts"]):
+        (shutil.copytree(store, copy := tmp_path / f"{number}.ht") / locked).chmod(0)
+        queries.append(f"FROM '{copy}'")
+    bomb = shutil.copytree(store, tmp_path / "bomb.ht")
+    retype(bomb, "String", "EBinary2")
+    start, zeros = (pa.compress(block, "zstd", asbytes=True) for block in (b"\1\x80\x80\x80\xe0\x03", bytes(65536)))
+    edit(bomb / "rows" / "metadata.json.gz", "StreamBlockBufferSpec2", "StreamBlockBufferSpec")
+    frames = [struct.pack("<ii", len(data) + 4, size) + data for data, size in ((start, 6), (zeros, 65536))]
+    first_part(bomb).write_bytes(frames[0] + frames[1] * 16000)
+    *refused, too_large = outcomes([*queries, f"FROM '{bomb}'"], memory_mb=1500)
+    assert all("Permission denied" in message for message in refused)
+    assert "bomb.ht/rows/parts" in too_large and "more memory" in too_large
 
 
 @pytest.mark.parametrize("kept", [0, 1, 258, 700, -4])
@@ -113,11 +139,7 @@ def test_truncated_index(store, fails):
     ],
 )
 def test_absurd_values(store, fails, virtual, encoded, length, error):
-    file = store / "rows" / "metadata.json.gz"
-    spec = json.loads(gzip.decompress(file.read_bytes()))
-    spec["_key"] = []
-    spec["_codecSpec"] |= {"_vType": f"Struct{{x:{virtual}}}", "_eType": f"EBaseStruct{{x:+{encoded}}}"}
-    file.write_bytes(gzip.compress(json.dumps(spec).encode()))
+    retype(store, virtual, encoded)
     stream = (b"\1" + length) * 12 + b"\0"
     for part in (store / "rows" / "parts").iterdir():
         part.write_bytes(b"".join(bytes([1, byte]) for byte in stream))

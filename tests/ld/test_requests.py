@@ -123,7 +123,7 @@ def test_bad_requests(con, tmp_path, columns, message):
         ("r.parquet", None, "r.parquet: there is no such file"),
         ("r.parquet", b"PAR1 and no more", "Cannot read the requests .*r.parquet"),
         ("r.csv", b"locus_id,locus\na,1:1-2\n", "no column variant_ids, only: locus_id, locus"),
-        ("r.csv", b"", "no column locus_id"),
+        ("r.csv", b"", "are an empty file"),
         ("r.csv", b"locus_id,locus,variant_id\na,1:1-2,x\n,1:1-2,y\n", "row 2 .* NULL locus_id"),
         ("r.csv", b"locus_id,locus,variant_id\na,1:1-2,\n", "row 1 .* NULL variant_id"),
         ("r.csv", b"locus_id,locus,variant_id\na,1:1-2,x\na,1:1-2,y,z\n", "(?s)Line: 3.*Columns: 3 Found: 4"),

@@ -143,14 +143,18 @@ class Part:
         return data, inside, sum(len(run.data) for run in runs)
 
     def _read_frames(self, numbers: np.ndarray, places: np.ndarray, offsets: np.ndarray) -> Run:
-        sizes = offsets[numbers + 1] - offsets[numbers]
+        sizes, lengths = offsets[numbers + 1] - offsets[numbers], places[numbers + 1] - places[numbers]
+        edges = np.concatenate([[0], np.flatnonzero(np.diff(numbers) > 1) + 1, [len(numbers)]])
+        starts, stops = places[numbers[edges[:-1]]], places[numbers[edges[1:] - 1] + 1]
+        if checked := checksums.read_checked(self.location, starts, stops):
+            raw, at = checked[0], places[numbers] + np.repeat(checked[1] - starts, np.diff(edges))
+            if at[-1] + lengths[-1] > len(raw):
+                raise self._too_short()
+            frames = np.column_stack([at, at + lengths, at + 8, sizes, np.ones_like(at)])
+            return Run(numbers, framing.decompress(raw, frames, BLOCK_MATRIX_SPEC))
         if self._path:
-            checksums.verify(self.location, places[numbers], places[numbers + 1])
             with open(self._path, "rb", buffering=0) as file:
-                lengths = places[numbers + 1] - places[numbers]
                 return Run(numbers, local.read_frames(file.fileno(), places[numbers], lengths, sizes))
-        breaks = np.flatnonzero(np.diff(numbers) > 1)
-        starts, stops = places[numbers[np.append(0, breaks + 1)]], places[numbers[np.append(breaks, -1)] + 1]
         parts = self.location.read_ranges(list(zip(starts.tolist(), stops.tolist(), strict=True)))
         raw = np.frombuffer(parts[0] if len(parts) == 1 else b"".join(parts), np.uint8)
         frames = framing.find_frames(raw, BLOCK_MATRIX_SPEC)

@@ -14,6 +14,8 @@ from sciduck_nb.storage import Location
 
 METADATA = "metadata.json.gz"
 MOST_METADATA_BYTES = 256 << 20
+#: Past this size, real metadata never unzips to more than so many times its own.
+SMALL_METADATA_BYTES, MOST_GROWTH = 16 << 20, 100
 
 
 class Damage(Exception):
@@ -36,10 +38,12 @@ def reading(file: object) -> Iterator[None]:
         raise ReadError(f"Cannot read {file}: {error}. Copy the store again, or rewrite it with Hail.") from None
     except TooLarge as error:
         raise LimitError(f"Cannot read {file}: {error}. If the store is sound, rewrite it smaller with Hail.") from None
+    except MemoryError:
+        raise LimitError(f"Cannot read {file}: it is damaged, or needs more memory than is free.") from None
     except FileNotFoundError:
         raise missing(file) from None
     except OSError as error:
-        raise ReadError(f"Cannot read {file}: {error}") from error
+        raise ReadError(f"Cannot read {file}: {error.strerror or error}") from error
 
 
 @contextmanager
@@ -61,16 +65,17 @@ def read_json(file: Location) -> Any:
 
 
 def parse_json(content: bytes) -> Any:
+    most = min(MOST_METADATA_BYTES, max(SMALL_METADATA_BYTES, MOST_GROWTH * len(content)))
     if content.startswith(b"\x1f\x8b"):
         unzipper = zlib.decompressobj(wbits=31)
         try:
-            content = unzipper.decompress(content, MOST_METADATA_BYTES + 1)
+            content = unzipper.decompress(content, most + 1)
         except zlib.error as error:
             raise Damage(f"the metadata does not decompress ({error})") from None
-        if len(content) <= MOST_METADATA_BYTES and not unzipper.eof:
+        if len(content) <= most and not unzipper.eof:
             raise Damage("the metadata is truncated")
-    if len(content) > MOST_METADATA_BYTES:
-        raise TooLarge(f"the metadata is larger than {MOST_METADATA_BYTES >> 20} MiB")
+    if len(content) > most:
+        raise TooLarge(f"the metadata is larger than {most >> 20} MiB")
     return json.loads(content)
 
 

@@ -30,8 +30,8 @@ class Store:
         self.location, self.file = location, location.child(METADATA)
         try:
             self.spec = read_json(self.file)
-        except ReadError:
-            if self.file.exists():
+        except ReadError as error:
+            if isinstance(error.__cause__, PermissionError) or self.file.exists():
                 raise
             raise SourceError(_not_a_store(location)) from None
         with interpreting(self.file):

@@ -81,9 +81,7 @@ class Stream:
             spans.append((start, stop))
             ranges.append((first, last))
             total += last - first
-        checksums.verify(self.file, *np.array(ranges).T.copy())
-        for span, (first, last), content in zip(spans, ranges, self.file.read_ranges(ranges), strict=True):
-            raw = np.frombuffer(content, np.uint8)
+        for span, (first, last), raw in zip(spans, ranges, checksums.read_ranges(self.file, ranges), strict=True):
             # Only the last span can be longer than one read.
             if (resume := self._accept(raw, *span)) is None:
                 continue

@@ -25,9 +25,9 @@ if TYPE_CHECKING:
 TASK_BYTES = 2 << 20
 #: Hail's index has a leaf for this many rows, so slices that start at a multiple are found without reading one.
 LEAF_ROWS = 4096
-#: Under a key filter most slices are empty, so there should be few.
-MOST_FILTERED_SLICES = 32
-#: With more ranges than this in a partition of such narrow rows, the index's leaves are not worth searching.
+#: Under a key filter most slices are empty, so the filtered partitions share this many.
+MOST_FILTERED_SLICES = 16
+#: With more ranges than this over such narrow rows, the index's leaves are not worth searching.
 MANY_RANGES = 32
 NARROW_ROW_BYTES = 64
 #: SQL has no table without columns, so rows without fields get this one, an empty struct.
@@ -103,12 +103,13 @@ class Partitioned(Records):
         size = max(1, min(most_rows, int(TASK_BYTES * (2 if largest.folder.remote else 1) / max(row_bytes, 0.01))))
         # This is settled once: tasks that each decided for themselves could disagree, and lose or repeat rows.
         can_cut = round(self.counts[sample] / size) > 1 and self._has_index(sample)
+        to_leaves = sum(len(r.lows) for r in self._ranges.values()) > MANY_RANGES and row_bytes < NARROW_ROW_BYTES
+        most_filtered = max(1, MOST_FILTERED_SLICES // max(len(self._ranges), 1))
         for p in partitions:
             count, ranges = self.counts[p], self._ranges.get(p)
-            pieces = min(round(count / size) or 1, MOST_FILTERED_SLICES if ranges else 1 << 16)
+            pieces = min(round(count / size) or 1, most_filtered if ranges else 1 << 16)
             step = -(-count // pieces) if can_cut else count
             step += -step % LEAF_ROWS if step > LEAF_ROWS else 0
-            to_leaves = ranges is not None and len(ranges.lows) > MANY_RANGES and row_bytes < NARROW_ROW_BYTES
             whole = Slice(self.rowset.parts[p], count, self.rowset.index, 0, count)
             whole = replace(whole, line=self.line, ranges=ranges, to_leaves=to_leaves) if ranges else whole
             for start in range(0, count, step):

@@ -93,6 +93,8 @@ def _read_file(call: Call, file: Location) -> pa.Table:
         stream = pa.input_stream(pa.py_buffer(content), _COMPRESSIONS.get(suffix))
         if len(text := stream.read(MOST_TEXT_BYTES + 1)) > MOST_TEXT_BYTES:
             raise LimitError(f"The requests {file} are over {MOST_TEXT_BYTES >> 20} MiB of text. Split them.")
+        if not text.strip():
+            raise SourceError(f"The requests {file} are an empty file. They need {_EXPECTED}.")
         _check_count(file, text.count(b"\n") or text.count(b"\r"))
         return _read_text(call, text.decode(json.detect_encoding(text)).encode())
     except UnicodeError as error:
