@@ -220,3 +220,19 @@ def test_the_environments_azure_login_does_not_replace_a_given_one(monkeypatch, 
     monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", f"AccountName=lab;SharedAccessSignature={WORD}")
     assert WORD.encode() in pickle.dumps(Access(storage_options={"account_name": "lab"}).locate("az://box/x"))
     assert WORD.encode() not in pickle.dumps(Access(storage_options=options).locate("az://box/x"))
+
+
+@pytest.mark.parametrize("form", ["http://{word}@{host}/a.h5", "http://{host}/[ab].h5?sig={word}"])
+def test_a_view_does_not_store_a_token(con, server, form):
+    h5py.File(server.root / "a.h5", "w").close()
+    server.listing, url = True, form.format(word=WORD, host=server.url.removeprefix("http://"))
+    with pytest.raises(SqlError, match="would store these credentials"):
+        con.sql(f"CREATE VIEW v AS FROM h5_tree('{url}')")
+
+
+def test_a_view_may_hold_a_question_mark_that_is_a_wildcard(con, sftp, tmp_path):
+    with h5py.File(tmp_path / "run_1.h5", "w") as file:
+        file["x"] = [7]
+    con.sql(f"CREATE SECRET ({sftp.secret})")
+    con.sql(f"CREATE VIEW v AS FROM h5_read('sftp://127.0.0.1{tmp_path}/run_?.h5', '/x')")
+    assert con.sql("FROM v").fetchall() == [(7,)]
