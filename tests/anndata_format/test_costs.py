@@ -73,7 +73,7 @@ def test_a_column_that_is_not_named_is_not_opened(con, tmp_path):
     with pytest.raises(ReadError, match="donor/categories"):
         con.sql("SELECT donor FROM a.obs").fetchall()
     with mock.patch.object(stored, "categorical", wraps=stored.categorical) as opened:
-        con.sql("SELECT cell_type, avg(X) FROM a.X GROUP BY ALL").fetchall()
+        con.sql("SELECT cell_type, avg(X) FROM a.X JOIN a.var USING (var) GROUP BY ALL").fetchall()
     assert opened.call_count == 1
 
 

@@ -39,6 +39,14 @@ def test_a_matrix_that_changes_in_place(layout, rows, con):
     assert cells.fetchall() == [(tables["a"].n_obs,)]
 
 
+def test_sorting_a_matrix_is_no_change(con):
+    adata = anndata.AnnData(sample("csr", 300, 200).layers["counts"][:, np.arange(200)[::-1]])
+    result = con.sql("SELECT sum(X) FROM a.X", tables={"a": adata})
+    assert not adata.X.has_sorted_indices
+    adata.X.sort_indices()
+    assert result.fetchall() == [(adata.X.sum(),)]
+
+
 def test_a_column_that_changes_in_place(con):
     adata = sample()
     result = con.sql("SELECT count(*) FROM a.X WHERE cell_type = 'unused'", tables={"a": adata})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from functools import partial
 
 import numpy as np
 
@@ -10,8 +11,8 @@ from sciduck_nb.formats.anndata.arrays import Picked
 from sciduck_nb.formats.anndata.matrices import PickedMatrix, ScipyMatrix
 from sciduck_nb.tables import ChunkedArray, MemoryArray
 
-#: A larger array is known by about this many of its values.
-SAMPLED_VALUES = 4096
+#: A larger array is known by about this many of its values. Of a sparse one, they come from this many places.
+SAMPLED_VALUES, SAMPLED_RUNS = 4096, 32
 
 
 class Watch:
@@ -19,19 +20,31 @@ class Watch:
 
     def __init__(self, stamp: Callable[[], Hashable] | None) -> None:
         self.stamp = stamp
-        self._seen: list[tuple[np.ndarray, bytes]] = []
+        self._seen: list[tuple[Callable[[], object], object]] = []
 
     def add(self, array: ChunkedArray) -> None:
         if isinstance(array, Picked | PickedMatrix):
             self.add(array.parent)
         elif isinstance(array, ScipyMatrix):
-            self.add(array.data)
+            self._follow(partial(_sample_lines, array.matrix.data, array.matrix.indptr))
         elif isinstance(array, MemoryArray):
-            self._seen.append((array.values, _sample(array.values)))
+            self._follow(partial(_sample, array.values))
+
+    def _follow(self, sample: Callable[[], object]) -> None:
+        self._seen.append((sample, sample()))
 
     def __call__(self) -> Hashable:
-        return self.stamp and self.stamp(), any(_sample(values) != before for values, before in self._seen)
+        return self.stamp and self.stamp(), any(sample() != before for sample, before in self._seen)
 
 
 def _sample(values: np.ndarray) -> bytes:
     return np.ma.getdata(values).flat[:: values.size // SAMPLED_VALUES | 1].tobytes()
+
+
+def _sample_lines(data: np.ndarray, indptr: np.ndarray) -> list[int]:
+    """Sums of the bits of whole lines, since scipy may sort a line's entries in place even to read them."""
+    lines = len(indptr) - 1
+    step = lines // SAMPLED_RUNS + 1
+    run = min(step, step * SAMPLED_VALUES // max(len(data), 1) + 1)
+    parts = (data[indptr[first] : indptr[min(first + run, lines)]] for first in range(0, lines, step))
+    return [int(np.ascontiguousarray(part).view(f"u{min(data.itemsize, 8)}").sum()) for part in parts]

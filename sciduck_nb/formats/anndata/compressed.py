@@ -21,7 +21,7 @@ from sciduck_nb.tables import ChunkedArray, MemoryArray, Piece, Shared
 from sciduck_nb.tables.sparse import Slab, SparseMatrix
 
 #: About the most entries read in one step, whatever part of them is kept.
-STEP_ENTRIES = 5 << 18
+STEP_ENTRIES = 5 << 19
 #: Reading through a gap this short costs less than a second read.
 SHORT_GAP = 1 << 14
 #: A scan keeps a few numbers for each row and column.

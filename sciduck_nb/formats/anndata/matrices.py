@@ -23,7 +23,7 @@ class ScipyMatrix(CompressedMatrix):
     """It shares the caller's arrays, and never writes to them."""
 
     def __init__(self, matrix: Any, label: str, format: str | None = None) -> None:
-        matrix = matrix.asformat(format or ("csc" if matrix.format == "csc" else "csr"))
+        self.matrix = matrix = matrix.asformat(format or ("csc" if matrix.format == "csc" else "csr"))
         parts = (MemoryArray(part, label) for part in (matrix.data, matrix.indices, matrix.indptr))
         super().__init__(label, matrix.shape, int(matrix.format == "csc"), *parts)
         self.nbytes = self.stored_bytes()

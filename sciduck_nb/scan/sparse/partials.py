@@ -29,7 +29,7 @@ from sciduck_nb.tables import Field, Grid, Piece, Shared, Task, Work
 from sciduck_nb.tables.arrow import numpy_dtype
 from sciduck_nb.tables.sparse import SparseGrid, is_sparse
 
-SLAB_ENTRIES = 1 << 20
+SLAB_ENTRIES = 1 << 21
 FEWEST_TASK_ENTRIES = 1 << 18
 #: DuckDB gives each batch to one thread, so partial rows come in several.
 BATCH_ROWS = 1 << 15
@@ -50,7 +50,7 @@ def _(grid: SparseGrid, selection: Selection, reduction: Reduction) -> Work:
     if folder.has_zeros and (sweep.dense or not folder.separate_zeros(selection)):
         return sweep.work(partial_work(sweep.as_dense(grid), selection, reduction).tasks)
     states = math.prod(len(classes.representatives) for classes in folder.reduction.classes.values())
-    return sweep.work(folder.tasks(sweep), (16 << 20) + min(states, MOST_STATES) * 16 * len(folder.schema))
+    return sweep.work(folder.tasks(sweep), (24 << 20) + min(states, MOST_STATES) * 16 * len(folder.schema))
 
 
 class EntryFolder(Folder):
@@ -127,7 +127,7 @@ class EntryFolder(Folder):
         repeated = width * (height if height < len(sweep.lines) // 4 else 1)
         shares = CPU_COUNT * (1 if repeated * 1000 > total else 4)
         shares *= -(-total // (shares * max(MOST_TASK_CELLS, 500 * repeated)))
-        budget = 2 * SLAB_ENTRIES if any(m.remote for m in sweep.matrices.values()) else total // shares + 1
+        budget = SLAB_ENTRIES if any(m.remote for m in sweep.matrices.values()) else total // shares + 1
         for band in _bands(sweep.lines, classes[sweep.major].of(sweep.lines) // height):
             for lines in runs(band, sweep.read_weights(band), max(budget, FEWEST_TASK_ENTRIES, 8 * repeated)):
                 yield partial(self.fold_lines, sweep, lines)
