@@ -52,6 +52,7 @@ def fill(
 
     def fill_block(block: Block, first_row: int, shared: Shared) -> Piece:
         reader = BlockReader(block, shared, piece := Piece(), layout.reused)
+        reader.fetch(fields.values())
         box = tuple(_place(span, selection.positions[dim]) for dim, span in block.items())
 
         def share_of(array: np.ndarray) -> np.ndarray:

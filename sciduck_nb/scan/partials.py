@@ -212,6 +212,7 @@ class Folder:
         mask = reader.passing(self.comparisons)
         if mask is not None and not mask.any():
             return
+        reader.fetch(self.fields.values())
         evaluated: dict[str, tuple[np.ndarray, Any]] = {}
         if reduction is not None:
             rows = None if mask is None else np.flatnonzero(mask)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import singledispatch
 from weakref import WeakKeyDictionary
@@ -15,6 +16,7 @@ import pyarrow as pa
 from sciduck_nb.errors import Error, ReadError
 from sciduck_nb.scan.blocks import MOST_CELLS, Block, cell_count, cut
 from sciduck_nb.scan.selection import Comparison, Positions, as_index, key_of
+from sciduck_nb.storage.threads import MOST_REQUESTS, Lane, gather
 from sciduck_nb.tables import ChunkedArray, Field, MemoryArray, Piece, PositionArray, Region, Shared
 
 _loaded: WeakKeyDictionary[ChunkedArray, MemoryArray] = WeakKeyDictionary()
@@ -152,6 +154,18 @@ class BlockReader:
             tally = Piece() if field.is_label else self.tally
             self._own[field.name] = read_positions(field.array, wanted, self.shared, tally, field.name in self.reused)
         return self._own[field.name]
+
+    def fetch(self, fields: Iterable[Field]) -> None:
+        """Read these together where each would wait on a network."""
+        waiting = {field.name: field for field in fields if field.array.remote and field.name not in self._own}
+        if len(waiting) > 1:
+            readers = {name: BlockReader(self.block, self.shared, Piece(), self.reused) for name in waiting}
+            # One lane for the scan, or many variables in many tasks would start thousands of threads.
+            lane = self.shared.resource(Lane, lambda: nullcontext(Lane(MOST_REQUESTS)))
+            values = gather(lambda name: readers[name].own(waiting[name]), waiting, lane)
+            self._own.update(zip(waiting, values, strict=True))
+            self.tally.chunks += sum(reader.tally.chunks for reader in readers.values())
+            self.tally.bytes += sum(reader.tally.bytes for reader in readers.values())
 
     def spread(self, field: Field, values: np.ndarray) -> np.ndarray:
         """Values on the field's dimensions, repeated to the block's shape without a copy."""

@@ -64,6 +64,7 @@ class RowMaker:
         if rows is None or len(rows):
             rows = self._contenders(reader, rows)
         if rows is None or len(rows):
+            reader.fetch(self.fields)
             columns = [reader.column(field, rows) for field in self.fields]
             names = [field.name for field in self.fields]
             count = reader.size if rows is None else len(rows)

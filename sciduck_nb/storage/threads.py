@@ -53,10 +53,10 @@ def wait_for(future: futures.Future[T]) -> T:
     return future.result()
 
 
-def gather(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+def gather(function: Callable[[T], R], items: Iterable[T], lane: Lane | None = None) -> list[R]:
     """`function` of each item, with the calls overlapping. The caller only waits, so it can leave a stuck one."""
     check_stopped()
-    lane = Lane(MOST_REQUESTS)
+    lane = lane or Lane(MOST_REQUESTS)
     started = [lane.submit(contextvars.copy_context().run, function, item) for item in items]
     try:
         return [wait_for(future) for future in started]
