@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from sciduck_nb.errors import SqlError
 from sciduck_nb.formats.calendars import dates
@@ -11,7 +11,7 @@ from sciduck_nb.sql import calendar_functions as functions
 from sciduck_nb.sql import tree
 from sciduck_nb.sql.calendar_formulas import calendar_named
 from sciduck_nb.sql.render import Prober
-from sciduck_nb.sql.tokens import Token, tokenize
+from sciduck_nb.sql.tokens import Token, between_commas, tokenize
 from sciduck_nb.sql.tree import Node, Param
 from sciduck_nb.tables import distinct_names, fold_case
 
@@ -74,16 +74,27 @@ def is_rewritten(query: Node) -> bool:
 def check_casts(tokens: Sequence[Token], prober: Prober) -> None:
     """For the tokens of an UPDATE or DELETE outside its queries. No rewrite reaches these, so a cast gives a struct."""
     words = [token.word for token in tokens]
-    cast = [tokens[n - 1].value for n, word in enumerate(words) if word == "::" or (word == "as" and tokens[n].depth)]
-    if words[0] not in ("update", "delete") or not cast:
+    verb = next((n for n, token in enumerate(tokens) if token.word in ("update", "delete") and not token.depth), None)
+    if verb is None or words[0] not in ("update", "delete", "with") or not (cast := list(_made_text(tokens))):
         return
-    first = last = 1 if words[0] == "update" else 2
+    first = last = verb + (1 if words[verb] == "update" else 2)
     while words[last + 1] == ".":
         last += 2
     query = tree.try_parse("FROM " + "".join(token.text for token in tokens[first : last + 1]))
     columns = (prober.columns(query["from_table"]) if query else None) or {}
     if found := [name for name in cast if dates.calendars_within(columns.get(fold_case(name)))]:
         raise SqlError(
-            f"{words[0].upper()} cannot cast the model date {found[0]}. "
+            f"{words[verb].upper()} cannot cast the model date {found[0]}. "
             f"Do that in a query, as in WHERE {found[0]} IN (SELECT {found[0]} FROM ... WHERE ...)."
         )
+
+
+def _made_text(tokens: Sequence[Token]) -> Iterator[str]:
+    """The names that are cast, or joined into text."""
+    for number, token in enumerate(tokens[1:-1], 1):
+        if token.word in ("::", "||") or (token.word == "as" and token.depth):
+            yield tokens[number - 1].value
+        if token.word == "||":
+            yield tokens[number + 1].value
+        if token.word == "(" and tokens[number - 1].word in ("concat", "concat_ws", "format", "printf", "to_json"):
+            yield from (item[-1].value for item in between_commas(tokens, number))

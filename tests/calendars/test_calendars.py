@@ -341,7 +341,9 @@ def test_views_and_changes_of_a_stored_table(con):
     con.sql("CREATE TABLE kept AS FROM ds", tables={"ds": daily("360_day", 60)})
     con.sql("CREATE VIEW last AS SELECT time::VARCHAR, month(time) FROM kept WHERE time = '2000-02-30'")
     assert con.sql("FROM last").fetchall() == [("2000-02-30 00:00:00", 2)]
-    with pytest.raises(sciduck_nb.Error, match="cannot cast the model date"):
-        con.sql("DELETE FROM kept WHERE time::VARCHAR NOT LIKE '2000-01%'")
+    for text in ("time::VARCHAR", "concat(kept.time, 'Z')", "('' || time)"):
+        for start in ("DELETE", "WITH unused AS (SELECT 1) DELETE"):
+            with pytest.raises(sciduck_nb.Error, match="cannot cast the model date"):
+                con.sql(f"{start} FROM kept WHERE {text} NOT LIKE '2000-01%'")
     con.sql("DELETE FROM kept WHERE time IN (SELECT time FROM kept WHERE month(time) = 1)")
     assert con.sql("SELECT count(*) FROM kept").fetchall() == [(30,)]
