@@ -107,10 +107,10 @@ class Slice:
         runs = runs[(runs[:, 1, ROW] > self.start) & (runs[:, 0, ROW] < self.stop)]
         if not len(runs):
             return runs
-        if runs[0, 0, ROW] < self.start:
-            runs[0, 0] = index.find(shared, np.array([self.start]))[0]
-        if runs[-1, 1, ROW] > self.stop:
-            runs[-1, 1] = index.find(shared, np.array([self.stop]))[0]
+        ends = np.stack([runs[0, 0], runs[-1, 1]])
+        if (outside := np.array([ends[0, ROW] < self.start, ends[1, ROW] > self.stop])).any():
+            ends[outside] = index.find(shared, np.array([self.start, self.stop])[outside])
+            runs[0, 0], runs[-1, 1] = ends
         if part is None:
             return runs
         positions = position(runs[:, :, part.offset_column], part.encoding.buffers)
