@@ -84,6 +84,11 @@ class Scope:
         shadowed = not prefix or any(prefix == [relation.alias] for relation in self.relations)
         return None if shadowed or self.parent is None else self.parent.find(expression)
 
+    def under(self, join: Node, side: str) -> list[Relation]:
+        """The relations on one side of a join."""
+        places = {(id(holder), slot) for holder, slot in leaf_slots(join, side)}
+        return [relation for relation in self.relations if (id(relation.holder), relation.slot) in places]
+
     def column(self, expression: Node) -> Column | None:
         """The source column whose values an expression takes, if it takes them unchanged."""
         origin = self.origin(expression)

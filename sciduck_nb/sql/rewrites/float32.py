@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from sciduck_nb.quoting import quote
 from sciduck_nb.sql import tree
-from sciduck_nb.sql.scope import Relation, Scope, join_nodes, leaf_slots
+from sciduck_nb.sql.scope import Relation, Scope, join_nodes
 from sciduck_nb.sql.tree import Node
 from sciduck_nb.tables import Column, Field, fold_case
 
@@ -113,7 +113,7 @@ def select(scope: Scope) -> None:
         natural = join["ref_type"] == "NATURAL"
         if not (natural or join.get("using_columns")):
             continue
-        sides = [_relations(scope, join, side) for side in ("left", "right")]
+        sides = [scope.under(join, side) for side in ("left", "right")]
         using = set(map(fold_case, join.get("using_columns", ())))
         for near, far in (sides, sides[::-1]):
             # The name is tested first, since a column's type can cost a read.
@@ -126,11 +126,6 @@ def select(scope: Scope) -> None:
             }
             for relation in far if keys else ():
                 _narrow(relation, keys, scope)
-
-
-def _relations(scope: Scope, join: Node, side: str) -> list[Relation]:
-    places = [(id(holder), slot) for holder, slot in leaf_slots(join, side)]
-    return [relation for relation in scope.relations if (id(relation.holder), relation.slot) in places]
 
 
 def _narrow(relation: Relation, keys: set[str], scope: Scope) -> None:

@@ -9,8 +9,7 @@ import pyarrow.compute as pc
 from sciduck_nb.errors import SqlError
 from sciduck_nb.formats.anndata.axes import AxisField
 from sciduck_nb.sql import tree
-from sciduck_nb.sql.scope import Origin, Relation, Scope, join_nodes, leaf_slots
-from sciduck_nb.sql.tree import Node
+from sciduck_nb.sql.scope import Origin, Scope, join_nodes
 from sciduck_nb.tables import fold_case
 
 
@@ -39,10 +38,10 @@ def _equated(scope: Scope) -> Iterator[tuple[Origin, Origin]]:
     conditions = tree.conjuncts(scope.node["where_clause"])
     for join in join_nodes(scope.node["from_table"]):
         conditions += tree.conjuncts(join.get("condition"))
-        for left in _under(scope, join, "left"):
+        for left in scope.under(join, "left"):
             natural = [name for name in left.outputs if left.shows(name)] if join["ref_type"] == "NATURAL" else []
             for name in map(fold_case, join.get("using_columns") or natural):
-                for right in _under(scope, join, "right"):
+                for right in scope.under(join, "right"):
                     if left.shows(name) and right.shows(name):
                         yield left.outputs[name], right.outputs[name]
     for condition in conditions:
@@ -50,11 +49,6 @@ def _equated(scope: Scope) -> Iterator[tuple[Origin, Origin]]:
             first, second = scope.find(condition["left"]), scope.find(condition["right"])
             if first and second and first[0] is not second[0]:
                 yield first[1], second[1]
-
-
-def _under(scope: Scope, join: Node, side: str) -> list[Relation]:
-    places = {(id(holder), slot) for holder, slot in leaf_slots(join, side)}
-    return [relation for relation in scope.relations if (id(relation.holder), relation.slot) in places]
 
 
 def _check_labels(first: AxisField, second: AxisField) -> None:
