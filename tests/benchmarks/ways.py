@@ -27,6 +27,7 @@ from IPython.core.interactiveshell import InteractiveShell
 
 import sciduck_nb
 from sciduck_nb.hail import read_blockmatrix
+from tests.benchmarks import hail_tables
 from tests.benchmarks.harness import DATA, peak_megabytes, timed
 from tests.blockmatrix_format.writer import write_matrix
 from tests.conftest import FIXTURES, OFFLINE
@@ -134,7 +135,7 @@ def blockmatrix(rows):
 def hail_table(rows):
     """By hand, the table has already been exported to Parquet. The larger sizes need the store of `hail_tables`."""
     small = rows == SIZES["small"]
-    path = FIXTURES / "hail/variants.ht" if small else DATA / "hail/variants.ht"
+    path = FIXTURES / "hail/variants.ht" if small else hail_tables.FOLDER / "variants.ht"
     if not path.exists():
         return None
     contigs = [f"chr{number}" for number in range(1, 11 if rows == SIZES["tenfold"] else 2)]
