@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from sciduck_nb.errors import OutputError
+from sciduck_nb.storage.threads import check_stopped
 
 
 @contextmanager
@@ -28,6 +29,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[str]:
             yield (temporary := os.path.join(folder, "output"))
             if mode is not None:
                 os.chmod(temporary, stat.S_IMODE(mode))
+            check_stopped()
             os.replace(temporary, target)
     except OSError as error:
         raise OutputError(f"Cannot write {target}: {error.strerror or error}. Nothing was changed.") from error
