@@ -51,7 +51,7 @@ def _match(frame: Frame, keys: Binding, dims: tuple[str, ...], conditions: list[
     if rows is None or len(rows) > most:
         return None
     *columns, looks = (column.to_numpy() for column in rows.columns)
-    pairs = pd.DataFrame(dict(zip([*dims, ROW], columns, strict=True)))
+    pairs = pd.DataFrame(dict(zip([*dims, ROW], columns, strict=True)), copy=False)
     if len(dims) == 1:
         # A sum of 64-bit hashes stands for the rows that each position matches.
         fingerprints = np.zeros(frame.table.sizes[dims[0]], np.uint64)
@@ -86,9 +86,11 @@ def _cells(matches: list[pd.DataFrame]) -> Iterator[Cells]:
             # One match for each key, as points have, needs no hashing.
             places = np.zeros(len(counts), np.int64)
             places[own] = np.arange(len(own))
-            joined = joined[counts[rows] > 0]
-            taken = places[joined[ROW].to_numpy()]
-            joined = joined.assign(**{dim: pairs[dim].to_numpy()[taken] for dim in pairs.columns if dim != ROW})
+            matched = counts[rows] > 0
+            columns = {name: joined[name].to_numpy()[matched] for name in joined.columns}
+            taken = places[columns[ROW]]
+            columns.update({dim: pairs[dim].to_numpy()[taken] for dim in pairs.columns if dim != ROW})
+            joined = pd.DataFrame(columns, copy=False)
     if joined is not None:
         yield _points(joined)
 

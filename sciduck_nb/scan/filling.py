@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, singledispatch
 
 import numpy as np
 import pyarrow as pa
@@ -14,17 +14,23 @@ from sciduck_nb.scan.blocks import Block, Layout, cell_count
 from sciduck_nb.scan.executor import Monitor, active_client
 from sciduck_nb.scan.partials import Reduction
 from sciduck_nb.scan.reading import BlockReader
-from sciduck_nb.scan.rows import field_named, row_work, work_on
+from sciduck_nb.scan.rows import field_named, work_on
 from sciduck_nb.scan.selection import Positions, Selection
-from sciduck_nb.tables import Grid, Piece, Shared
+from sciduck_nb.tables import Grid, Piece, Shared, Work
 from sciduck_nb.tables.arrow import numpy_dtype
 
 
 def can_fill(grid: Grid, selection: Selection) -> bool:
     """Whether the rows are every combination of the selected positions, and are read in this process."""
-    is_plain = grid.complete and row_work.dispatch(type(grid)) is row_work.dispatch(Grid)
     is_box = selection.cells is None and not selection.comparisons and selection.top is None
-    return is_plain and is_box and active_client() is None
+    return grid.complete and is_box and active_client() is None
+
+
+@singledispatch
+def dense_layout(grid: Grid, selection: Selection, columns: Sequence[str]) -> tuple[Layout, Work]:
+    """The blocks of a scan that gives every cell, and its totals. A kind of grid may register its own."""
+    layout = Layout(grid, selection, [field_named(grid, name) for name in columns])
+    return layout, work_on(layout, [])
 
 
 def fill(
@@ -47,8 +53,9 @@ def fill(
     # Pages of zeros take no memory until a NULL is written to them.
     nulls = {name: np.zeros(array.shape, bool) for name, array in values.items()}
     stored = {measure.name: measure.column for measure in reduction.measures if measure.column is not None}
-    fields = {name: field_named(grid, name) for name in (*stored.values(), *reduction.inputs)}
-    layout = Layout(grid, selection, list(fields.values()))
+    columns = list(dict.fromkeys([*stored.values(), *reduction.inputs]))
+    layout, work = dense_layout(grid, selection, columns)
+    fields = {name: field_named(layout.grid, name) for name in columns}
 
     def fill_block(block: Block, first_row: int, shared: Shared) -> Piece:
         reader = BlockReader(block, shared, piece := Piece(), layout.reused)
@@ -73,8 +80,8 @@ def fill(
         return piece
 
     first_rows = itertools.accumulate(map(cell_count, layout), initial=0)
-    work = work_on(layout, (partial(fill_block, *pair) for pair in zip(layout, first_rows, strict=False)))
-    list(monitor.scan(replace(work, local_only=True)))
+    tasks = (partial(fill_block, *pair) for pair in zip(layout, first_rows, strict=False))
+    list(monitor.scan(replace(work, tasks=tasks, local_only=True)))
     return {name: np.ma.MaskedArray(values[name], nulls[name]) for name in values}
 
 

@@ -50,7 +50,9 @@ def _labels(box: Slice, name: str, dims: tuple[str, ...]) -> Any:
     rows = box.labels([name], dims)
     rows = rows.sort_by([(position, "ascending") for position in rows.column_names[1:]])
     values = column_values(rows.column(0), box.types[name])
-    return values.array if isinstance(values, pd.Series) else values
+    if isinstance(values, pd.Series):
+        return values.to_numpy() if values.dtype == object else values.array
+    return values
 
 
 def slice_dataset(box: Slice, outputs: Outputs, dims: str | Sequence[str] | None) -> xr.Dataset:

@@ -1,9 +1,11 @@
 """`to_xarray` and `to_pandas` of a box skip the rows, and give the answer that the rows would."""
 
+import anndata
 import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 import xarray as xr
 
 import sciduck_nb
@@ -103,3 +105,16 @@ def test_a_slice_larger_than_memory_is_refused_at_once(con):
     huge = xr.DataArray(da.ones((10**5,) * 3, chunks=10**4), dims=("x", "y", "z"), name="v")
     with pytest.raises(sciduck_nb.LimitError, match="to_reader"):
         con.sql("FROM ds", tables={"ds": huge}).to_xarray()
+
+
+@pytest.mark.parametrize("form", [scipy.sparse.csr_matrix, scipy.sparse.csc_matrix, np.asarray])
+def test_a_slice_of_an_expression_matrix_includes_its_zeros(con, taken, monkeypatch, form):
+    monkeypatch.setattr("sciduck_nb.tables.grid.TINY_CELLS", 0)
+    values = np.random.default_rng(0).poisson(0.3, (40, 30)).astype("f4")
+    tables = {"a": anndata.AnnData(form(values))}
+    result = con.sql("SELECT obs, var, X FROM a.X WHERE obs_idx % 3 = 1 AND var_idx > 4", tables=tables)
+    frame = result.to_pandas()
+    assert taken()
+    pd.testing.assert_frame_equal(frame, to_frame(result.to_arrow(), result._duckdb_types))
+    np.testing.assert_array_equal(result.to_xarray().X, values[1::3, 5:])
+    assert len(con.sql("SELECT obs, var, X FROM a.X WHERE X > 0", tables=tables).to_pandas()) == (values > 0).sum()

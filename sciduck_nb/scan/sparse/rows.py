@@ -8,8 +8,9 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from sciduck_nb.scan.blocks import SMALLEST_CELLS, TARGET_CELLS
-from sciduck_nb.scan.rows import RowMaker, row_work
+from sciduck_nb.scan.blocks import SMALLEST_CELLS, TARGET_CELLS, Layout
+from sciduck_nb.scan.filling import dense_layout
+from sciduck_nb.scan.rows import RowMaker, field_named, row_work
 from sciduck_nb.scan.selection import Positions, Selection
 from sciduck_nb.scan.sparse.entries import Sweep, deciding_fields
 from sciduck_nb.scan.sparse.slabs import runs
@@ -32,6 +33,15 @@ def _(grid: SparseGrid, selection: Selection, columns: Sequence[str]) -> Work:
     weights = sweep.kept_weights(sweep.lines) + sweep.read_weights(sweep.lines) // 8
     task = maker.stored_rows if leading else maker.top_rows
     return sweep.work(partial(task, sweep, lines) for lines in runs(sweep.lines, weights, budget))
+
+
+@dense_layout.register
+def _(grid: SparseGrid, selection: Selection, columns: Sequence[str]) -> tuple[Layout, Work]:
+    fields = [field_named(grid, name) for name in columns]
+    if not (matrices := list(filter(is_sparse, fields))):
+        return dense_layout.dispatch(Grid)(grid, selection, columns)
+    sweep = Sweep(grid, selection, matrices, fields)
+    return dense_layout(sweep.as_dense(grid), selection, columns)[0], sweep.work([])
 
 
 class EntryRows(RowMaker):
