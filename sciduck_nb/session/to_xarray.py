@@ -19,6 +19,7 @@ from sciduck_nb.scan.selection import Selection
 from sciduck_nb.scan.streams import coordinates
 from sciduck_nb.sql.scope import Origin, Outputs
 from sciduck_nb.tables import Field, Grid, fold_case
+from sciduck_nb.tables.arrow import is_number
 
 #: A result is too sparse when its grid has more cells than both of these allow.
 ALWAYS_DENSE_CELLS = 20_000_000
@@ -99,6 +100,8 @@ def coordinate_dims(origin: Origin, origins: dict[str, Origin], dims: Sequence[s
 
 def axis_of(column: pa.Array, origin: Origin) -> tuple[pa.Array, np.ndarray]:
     """An axis's labels, in the source's order or else sorted, and each row's place among them."""
+    if _field(origin) is None and _is_increasing(column):
+        return column, np.arange(len(column), dtype=np.int32)
     ranks = None
     if pa.types.is_dictionary(column.type):
         ranks, column = column.indices, column.dictionary_decode()
@@ -125,6 +128,14 @@ def axis_of(column: pa.Array, origin: Origin) -> tuple[pa.Array, np.ndarray]:
     parts = pa.Table.from_struct_array(sort_key) if pa.types.is_struct(sort_key.type) else pa.table({"key": sort_key})
     order = pc.sort_indices(parts, [(name, "ascending") for name in parts.column_names]).to_numpy()
     return labels.take(order), np.argsort(order).astype(np.int32).take(codes)
+
+
+def _is_increasing(column: pa.Array) -> bool:
+    """As a row number or a sorted key is. It then needs no hashing or sorting."""
+    if column.null_count or not (is_number(column.type) or pa.types.is_timestamp(column.type)):
+        return False
+    values = column.to_numpy()
+    return bool((values[1:] > values[:-1]).all())
 
 
 def flat_key(column: pa.Array) -> pa.Array:
