@@ -16,6 +16,7 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
+from sciduck_nb.errors import Error
 from sciduck_nb.storage.threads import MOST_REQUESTS, Cancelled, Lane, stopping_when, wait_for
 from sciduck_nb.tables import Piece, Shared, Task, Work
 
@@ -65,7 +66,7 @@ class Monitor:
         self.stats = Stats()
         self.cancelled = False
         #: DuckDB flattens an exception from a stream into text, so the original is kept here.
-        self.error: BaseException | None = None
+        self.error: Error | None = None
         self._started = time.perf_counter()
         self._lock = threading.Lock()
         self._scans: list[Generator[pa.RecordBatch, None, None]] = []

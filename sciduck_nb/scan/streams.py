@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from sciduck_nb import engine
+from sciduck_nb.errors import Error, ReadError
 from sciduck_nb.scan.executor import Monitor
 from sciduck_nb.scan.partials import Reduction, partial_work
 from sciduck_nb.scan.reading import BlockReader
@@ -101,8 +102,15 @@ class TableStream(engine.Stream):
         except GeneratorExit:
             raise
         except BaseException as error:
-            self.monitor.error = self.monitor.error or error
+            self.monitor.error = self.monitor.error or self._explained(error)
             raise
+
+    def _explained(self, error: BaseException) -> Error:
+        if isinstance(error, Error):
+            return error
+        explained = ReadError(f"Cannot read {self.scan.table.label}: {type(error).__name__}: {error}")
+        explained.__cause__ = error
+        return explained
 
     def _narrowed(self, predicates: Sequence[engine.Predicate]) -> Selection | None:
         grid, reduction = self.scan.table, self.scan.reduction

@@ -44,10 +44,8 @@ def translated(monitor: Monitor, sql: str, vocabulary: Vocabulary | None = None)
         original, monitor.error = monitor.error, None
         if monitor.cancelled:
             raise KeyboardInterrupt from None
-        if isinstance(original, Error):
-            raise original from original.__cause__
         if original is not None:
-            raise Error(f"A source failed while it was read: {type(original).__name__}: {original}") from original
+            raise original from original.__cause__
         if isinstance(error, Error):
             if len(error.args) == 1 and "\n" not in str(error):
                 error.args = (_placed(str(error), sql, ""),)

@@ -6,6 +6,7 @@ import random
 import shutil
 import struct
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -88,21 +89,32 @@ def test_metadata_bomb(store, fails):
     fails(LimitError, "larger than 16 MiB")
 
 
-@pytest.mark.slow
-def test_no_permission_and_a_row_larger_than_memory(store, tmp_path):
+def test_no_permission(store, tmp_path):
     queries = []
     for number, locked in enumerate([".", "rows", "rows/parts"]):
         (shutil.copytree(store, copy := tmp_path / f"{number}.ht") / locked).chmod(0)
         queries.append(f"FROM '{copy}'")
-    bomb = shutil.copytree(store, tmp_path / "bomb.ht")
-    retype(bomb, "String", "EBinary2")
+    assert all("Permission denied" in message for message in outcomes(queries))
+
+
+@pytest.mark.parametrize(
+    ("failure", "error", "match"), [(MemoryError, LimitError, "more memory"), (SystemError, ReadError, "SystemError")]
+)
+def test_a_row_larger_than_memory(store, fails, monkeypatch, failure, error, match):
+    """Under a real cap, whichever allocation comes last fails, and some libraries then raise SystemError."""
+
+    def allocate(size):
+        if size > 32 << 20:
+            raise failure
+        return np.empty(size, np.uint8)
+
+    monkeypatch.setattr("sciduck_nb.formats.hail.frames.allocate", allocate)
+    retype(store, "String", "EBinary2")
     start, zeros = (pa.compress(block, "zstd", asbytes=True) for block in (b"\1\x80\x80\x80\xe0\x03", bytes(65536)))
-    edit(bomb / "rows" / "metadata.json.gz", "StreamBlockBufferSpec2", "StreamBlockBufferSpec")
+    edit(store / "rows" / "metadata.json.gz", "StreamBlockBufferSpec2", "StreamBlockBufferSpec")
     frames = [struct.pack("<ii", len(data) + 4, size) + data for data, size in ((start, 6), (zeros, 65536))]
-    first_part(bomb).write_bytes(frames[0] + frames[1] * 16000)
-    *refused, too_large = outcomes([*queries, f"FROM '{bomb}'"], memory_mb=1500)
-    assert all("Permission denied" in message for message in refused)
-    assert "bomb.ht/rows/parts" in too_large and "more memory" in too_large
+    first_part(store).write_bytes(frames[0] + frames[1] * 16000)
+    fails(error, match)
 
 
 @pytest.mark.parametrize("kept", [0, 1, 258, 700, -4])
