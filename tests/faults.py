@@ -19,6 +19,7 @@ def outcomes(steps, *, memory_mb=3000, seconds=120, file_bytes=None):
 
     A step is SQL, or else Python when it starts with `con.` or `sciduck_nb.`. Any other exception, a crash, a hang or
     a connection that stops working fails the test. `file_bytes` stands in for a full disk: no file may grow past it.
+    Imports and the address space that Arrow reserves take 1,500 of `memory_mb`.
     """
     command = [sys.executable, "-m", "tests.faults"]
     if os.geteuid() == 0:

@@ -110,9 +110,13 @@ def test_a_row_larger_than_memory(store, fails, monkeypatch, failure, error, mat
 
     monkeypatch.setattr("sciduck_nb.formats.hail.frames.allocate", allocate)
     retype(store, "String", "EBinary2")
-    start, zeros = (pa.compress(block, "zstd", asbytes=True) for block in (b"\1\x80\x80\x80\xe0\x03", bytes(65536)))
-    edit(store / "rows" / "metadata.json.gz", "StreamBlockBufferSpec2", "StreamBlockBufferSpec")
-    frames = [struct.pack("<ii", len(data) + 4, size) + data for data, size in ((start, 6), (zeros, 65536))]
+    file = store / "rows" / "metadata.json.gz"
+    spec = json.loads(gzip.decompress(file.read_bytes()))
+    zstd = {"name": "ZstdBlockBufferSpec", "blockSize": 65536, "child": {"name": "StreamBlockBufferSpec"}}
+    spec["_codecSpec"]["_bufferSpec"] = {"name": "BlockingBufferSpec", "blockSize": 65536, "child": zstd}
+    file.write_bytes(gzip.compress(json.dumps(spec).encode()))
+    blocks = [(pa.compress(b, "zstd", asbytes=True), len(b)) for b in (b"\1\x80\x80\x80\xe0\x03", bytes(65536))]
+    frames = [struct.pack("<ii", len(data) + 4, size) + data for data, size in blocks]
     first_part(store).write_bytes(frames[0] + frames[1] * 16000)
     fails(error, match)
 
