@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -237,20 +237,16 @@ class Result(Inlinable):
 
     def _read(self, form: Form, fetch: Callable[[Submitted], T], shortcut: Shortcut[T] | None = None) -> T:
         def read(monitor: Monitor) -> T:
-            return self._run(self._current(monitor), monitor, form, fetch, shortcut)
+            statement = self._current(monitor)
+            with self._running(monitor):
+                return self._core.run(statement, monitor, form, fetch, shortcut)
 
         return self._call(read, form == "stream")
 
-    def _run(
-        self,
-        statement: Statement,
-        monitor: Monitor,
-        form: Form,
-        fetch: Callable[[Submitted], T],
-        shortcut: Shortcut[T] | None = None,
-    ) -> T:
+    @contextmanager
+    def _running(self, monitor: Monitor) -> Iterator[None]:
         try:
-            return self._core.run(statement, monitor, form, fetch, shortcut)
+            yield
         finally:
             # Stores are checked afterwards, which also catches, and explains, a change during the run.
             if self._kept is None and not monitor.cancelled:
@@ -286,7 +282,8 @@ class Result(Inlinable):
 
     def _collect(self, statement: Statement, monitor: Monitor) -> Kept:
         engine = self._core.engine
-        handle = self._run(statement, monitor, "rows", lambda submitted: engine.keep(submitted.result))
+        with self._running(monitor):
+            handle = self._core.run(statement, monitor, "rows", lambda submitted: engine.keep(submitted.result))
         return Kept.counted(engine, handle)
 
     def _preview(self, rows: int, monitor: Monitor) -> Preview:

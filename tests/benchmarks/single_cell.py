@@ -5,7 +5,6 @@ python -m tests.benchmarks.single_cell [--cells 50000] [--gzip] [--annsql]
 
 import argparse
 import multiprocessing
-import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
 
@@ -13,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 import sciduck_nb
-from tests.benchmarks.harness import DATA, Report, check_frames, timed
+from tests.benchmarks.harness import DATA, Report, check_frames, peak_megabytes, timed
 
 GENES, DENSITY, TYPES, BATCH = 20_000, 0.05, 12, 10_000
 MARKERS = [f"gene{number}" for number in range(17, GENES, GENES // 8)]
@@ -109,10 +108,10 @@ def with_annsql(path):
     return seconds
 
 
-def peak_megabytes(path):
+def peak_of_queries(path):
     for name in QUERIES:
         with_sql(path, name)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+    return peak_megabytes()
 
 
 def in_new_process(function, *arguments):
@@ -127,7 +126,7 @@ def main():
     parser.add_argument("--annsql", action="store_true", help="it makes the matrix dense, so give it few cells")
     options = parser.parse_args()
     path = in_new_process(generate, options.cells, "gzip" if options.gzip else None)
-    peak = in_new_process(peak_megabytes, path)
+    peak = in_new_process(peak_of_queries, path)
     annsql = in_new_process(with_annsql, path) if options.annsql else {}
     report = Report(f"{options.cells:,} cells", ["sciduck_nb", "anndata + scipy", *["AnnSQL"] * options.annsql])
     for name in QUERIES:

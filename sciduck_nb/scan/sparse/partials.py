@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from dask.system import CPU_COUNT
 
 from sciduck_nb.scan.blocks import Block
+from sciduck_nb.scan.executor import cpu_count
 from sciduck_nb.scan.partials import CELLS, MOST_STATES, MOST_TASK_CELLS, Classes, Folder, Reduction, partial_work
 from sciduck_nb.scan.reading import BlockReader
 from sciduck_nb.scan.selection import Positions, Selection, as_array, compact
@@ -125,7 +125,7 @@ class EntryFolder(Folder):
         total = int(sweep.read_weights(sweep.lines).sum())
         # Tasks that cover the same classes repeat their partial rows, so with many of those, tasks are fewer.
         repeated = width * (height if height < len(sweep.lines) // 4 else 1)
-        shares = CPU_COUNT * (1 if repeated * 1000 > total else 4)
+        shares = cpu_count() * (1 if repeated * 1000 > total else 4)
         shares *= -(-total // (shares * max(MOST_TASK_CELLS, 500 * repeated)))
         budget = SLAB_ENTRIES if any(m.remote for m in sweep.matrices.values()) else total // shares + 1
         for band in _bands(sweep.lines, classes[sweep.major].of(sweep.lines) // height):
