@@ -196,7 +196,9 @@ def _durations(column: pa.Array) -> np.ndarray:
     layout = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
     parts = np.frombuffer(column.buffers()[1], layout, len(column), column.offset * layout.itemsize)
     missing = column.is_null().to_numpy(zero_copy_only=False)
-    if parts["months"][~missing].any():
+    # A NULL's slot holds whatever was in memory, and NumPy raises if arithmetic on that overflows.
+    parts = np.where(missing, np.zeros((), layout), parts)
+    if parts["months"].any():
         raise ResultShapeError("An interval of months has no fixed length. Select it in days instead.")
     durations = parts["days"].astype("m8[D]") + (parts["nanoseconds"] // 1000).astype("m8[us]")
     return np.where(missing, np.timedelta64("NaT", "us"), durations)

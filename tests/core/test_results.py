@@ -1,3 +1,5 @@
+import datetime
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -5,6 +7,8 @@ import pytest
 import xarray as xr
 
 import sciduck_nb
+from sciduck_nb.session.to_xarray import values_of
+from sciduck_nb.sql.scope import Origin
 from tests.oracle import native
 
 
@@ -95,6 +99,12 @@ def test_to_xarray_refuses_what_is_not_a_grid(weather):
 def test_an_interval_can_be_an_axis(weather):
     lead = weather.sql("SELECT time - TIMESTAMP '2000-01-01' AS lead, avg(air) FROM ds GROUP BY 1").to_xarray().lead
     assert (lead.values == (weather.time - weather.time[0]).values).all()
+
+
+def test_what_lies_under_a_null_interval_is_ignored():
+    values = pa.array([pa.MonthDayNano([0, 2, 1000]), pa.MonthDayNano([7, 2**31 - 1, 2**63 - 1])])
+    column = pa.Array.from_buffers(values.type, 2, [pa.py_buffer(b"\1"), values.buffers()[1]])
+    assert values_of(column, Origin()).tolist() == [datetime.timedelta(days=2, microseconds=1), None]
 
 
 def test_a_rollup_keeps_the_order_of_its_axis(weather):
