@@ -10,6 +10,7 @@ from sciduck_nb.formats.calendars import dates
 from sciduck_nb.sql import tree
 from sciduck_nb.sql.calendar_formulas import Calendar, calendar_named
 from sciduck_nb.sql.definitions import Definitions
+from sciduck_nb.sql.render import Ctes, Prober
 from sciduck_nb.sql.scope import Scope
 from sciduck_nb.sql.tree import Binding, Node, Ref
 from sciduck_nb.tables import fold_case
@@ -17,30 +18,35 @@ from sciduck_nb.tables import fold_case
 #: A key of our own in a rewritten expression, which DuckDB ignores: the calendar of the date that it gives.
 GIVES = "sciduck_calendar"
 _NEVER_DATES = {"CONSTANT", "PARAMETER", "STAR", "COMPARISON", "CONJUNCTION", "BETWEEN"}
-#: The calendars that each connection has met. Until it meets one, only plainly temporal expressions are probed.
+#: The calendars that each connection has met. Until it meets one, no expression needs a probe.
 _met: WeakKeyDictionary[Definitions, set[str]] = WeakKeyDictionary()
+#: Each statement's tables whose types only DuckDB knows, until a rule needs them.
+_unasked: WeakKeyDictionary[Prober, list[tuple[Ref, Ctes]]] = WeakKeyDictionary()
 
 
-def note_calendars(definitions: Definitions, types: Iterable[Any]) -> list[str]:
-    """Gives the calendars in these types."""
+def note_calendars(definitions: Definitions, types: Iterable[Any]) -> None:
     if found := dates.calendars_within(list(types)):
         _met.setdefault(definitions, set()).update(found)
-    return found
+
+
+def note_table(ref: Ref, scope: Scope) -> None:
+    """A stored table, a Parquet file or a frame may hold model dates that this connection has not met."""
+    _unasked.setdefault(scope.prober, []).append((ref, scope.ctes))
 
 
 def has_met_calendar(scope: Scope) -> bool:
+    for ref, ctes in _unasked.pop(scope.prober, ()):
+        note_calendars(scope.definitions, (scope.prober.columns(ref, ctes) or {}).values())
     return scope.definitions in _met
 
 
-def calendar_in(node: Node, scope: Scope, is_temporal: bool = True) -> Calendar | None:
-    """An expression's calendar. `is_temporal` says that it stands where a date is likely."""
+def calendar_in(node: Node, scope: Scope) -> Calendar | None:
     if GIVES not in node:
         if node["class"] in _NEVER_DATES or node.get("is_operator"):
             return None
-        if not (is_temporal or has_met_calendar(scope)) or not _may_hold_dates(node, scope):
+        if not _may_hold_dates(node, scope):
             return None
-    name = dates.calendar_of(type := type_in(node, scope))
-    note_calendars(scope.definitions, [type])
+    name = dates.calendar_of(type_in(node, scope))
     return calendar_named(name) if name else None
 
 
@@ -56,11 +62,13 @@ def calendars_within(nodes: Iterable[Node], scope: Scope) -> list[str]:
 
 def _may_hold_dates(node: Node, scope: Scope) -> bool:
     for part in tree.parts(node):
-        if GIVES in part or part["class"] == "SUBQUERY":
+        if GIVES in part or (part["class"] == "SUBQUERY" and has_met_calendar(scope)):
             return True
         if part["class"] in ("COLUMN_REF", "STAR"):
-            known = scope.column(part)
-            if dates.calendars_within(known.type) if known else any(map(_has_dates, _scopes(scope))):
+            if known := scope.column(part):
+                if dates.calendars_within(known.type):
+                    return True
+            elif has_met_calendar(scope) and any(map(_has_dates, _scopes(scope))):
                 return True
     return False
 
@@ -74,7 +82,7 @@ def _has_dates(scope: Scope) -> bool:
             ref = relation.ref
             types = [column.type for column in ref.columns] if isinstance(ref, Binding) else []
             probed = {} if types else scope.prober.columns(ref, scope.ctes)
-            found[GIVES] = probed is None or bool(note_calendars(scope.definitions, [*types, *probed.values()]))
+            found[GIVES] = probed is None or bool(dates.calendars_within([*types, *probed.values()]))
         if found[GIVES]:
             return True
     return any(GIVES in item or item["class"] == "SUBQUERY" for item in scope.node["select_list"])

@@ -122,10 +122,12 @@ class Resolver:
 
     def _ref(self, ref: Node, usage: Usage, level: Level) -> tuple[Ref, Outputs]:
         kind = ref["type"]
-        if kind == "BASE_TABLE":
-            return self._named(ref, usage, level)
-        if kind == "TABLE_FUNCTION":
-            return self._called(ref, usage, level)
+        if kind == "BASE_TABLE" and len(path := path_of(ref)) == 1 and fold_case(path[0]) in level.visible:
+            return ref, level.visible[fold_case(path[0])]
+        if kind in ("BASE_TABLE", "TABLE_FUNCTION"):
+            found, outputs = (self._named if kind == "BASE_TABLE" else self._called)(ref, usage, level)
+            rewrites.table(found, self._scope(tree.select([]), level))
+            return found, outputs
         if kind == "SUBQUERY":
             return ref, self.query(ref["subquery"]["node"], level)
         if kind == "SHOW_REF" and ref.get("query"):
@@ -145,10 +147,7 @@ class Resolver:
         return ref, {}
 
     def _named(self, ref: Node, usage: Usage, level: Level) -> tuple[Ref, Outputs]:
-        path = path_of(ref)
-        if len(path) == 1 and fold_case(path[0]) in level.visible:
-            return ref, level.visible[fold_case(path[0])]
-        path = self.sources.without_main(path)
+        path = self.sources.without_main(path_of(ref))
         if self._home is not None and len(path) < 3:
             place = [self._home.database, *(path[:-1] or [self._home.schema]), path[-1]]
             if self.catalog.engine.kind_of(place) != "none":
@@ -206,7 +205,7 @@ class Resolver:
             target = (tree.try_parse(f"FROM {texts[0]}") or {}).get("from_table", {})
             if target.get("type") == "BASE_TABLE":
                 kept = {key: ref[key] for key in ("alias", "sample", "column_name_alias")}
-                return self._named({**target, **kept}, usage, level)
+                return self._ref({**target, **kept}, usage, level)
         if name == "query" and len(texts) == len(function["arguments"]) == len(list(tree.parts(function))) - 1:
             inner = tree.try_parse(texts[0])
             if inner is not None and self.may_use_sources(inner):

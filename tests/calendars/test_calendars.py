@@ -309,21 +309,48 @@ def test_summarize_shows_dates():
     assert [row[2:4] for row in rows] == [("2000-01-01 00:00:00", "2000-02-30 00:00:00"), ("0.0", "59.0")]
 
 
+@pytest.fixture(params=["parquet", "arrow", "database", "result"])
+def stored(request, con, tmp_path):
+    """Runs a query on `a` and `b`, which another connection wrote. No column's name suggests a date."""
+    written = {
+        name: daily(calendar, 60).sql("SELECT time AS t, v FROM ds")
+        for name, calendar in (("a", "360_day"), ("b", "noleap"))
+    }
+    if request.param == "database":
+        with sciduck_nb.connect(tmp_path / "d.db", **OFFLINE) as writer:
+            writer.sql(
+                "CREATE TABLE a AS FROM x; CREATE TABLE b AS FROM y", tables={"x": written["a"], "y": written["b"]}
+            )
+        con.sql(f"ATTACH '{tmp_path}/d.db'; USE d")
+        return con.sql
+    if request.param == "arrow":
+        return lambda query: con.sql(query, tables={name: result.to_arrow() for name, result in written.items()})
+    for name, result in written.items():
+        result.to_parquet(tmp_path / f"{name}.parquet")
+    if request.param == "result":
+        results = {name: con.sql(f"FROM '{tmp_path}/{name}.parquet'") for name in written}
+        return lambda query: con.sql(query, tables=results)
+    files = ", ".join(f"{name} AS (FROM '{tmp_path}/{name}.parquet')" for name in written)
+    return lambda query: con.sql(f"WITH {files} {query}")
+
+
 @pytest.mark.parametrize(
-    "join",
+    "query",
     [
-        "JOIN b USING (time)",
-        "JOIN b ON a.time = b.time",
-        "JOIN b ON (a.time, a.v) = (b.time, b.v)",
-        "WHERE month(time) = 1 AND (time, v) IN (SELECT time, v FROM b)",
+        "FROM a JOIN b USING (t)",
+        "FROM a JOIN b ON a.t = b.t",
+        "FROM a JOIN b ON (a.t, a.v) = (b.t, b.v)",
+        "FROM a WHERE (t, v) IN (SELECT t, v FROM b)",
+        "FROM a INTERSECT FROM b",
     ],
 )
-def test_calendars_from_parquet_do_not_meet(con, tmp_path, join):
-    for calendar in ("noleap", "360_day"):
-        daily(calendar, 3).sql("FROM ds").to_parquet(tmp_path / f"{calendar}.parquet")
-    files = f"a AS (FROM '{tmp_path}/noleap.parquet'), b AS (FROM '{tmp_path}/360_day.parquet')"
+def test_stored_calendars_do_not_meet(stored, query):
     with pytest.raises(sciduck_nb.Error, match="model_date"):
-        con.sql(f"WITH {files} FROM a {join}")
+        stored(query)
+
+
+def test_stored_dates_are_known_to_a_new_connection(stored):
+    assert stored("SELECT concat(t, 'Z') FROM a WHERE v = 59").fetchall() == [("2000-02-30 00:00:00Z",)]
 
 
 @pytest.mark.parametrize("source", ["(FROM ds WHERE v = 59)", "kept"])

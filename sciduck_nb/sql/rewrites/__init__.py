@@ -1,8 +1,8 @@
-"""Rules of meaning that DuckDB does not have. Each module here may define any of four hooks.
+"""Rules of meaning that DuckDB does not have. Each module here may define any of five hooks.
 
-`prepare(table, catalog)` runs when a table is bound. `expression(expression, scope)` may edit an expression in
-place, after its children. `select(scope)` runs once a SELECT is resolved, and `combination(node, scope)` once the
-sides of a UNION, INTERSECT or EXCEPT are. All of them may raise.
+`prepare(table, catalog)` runs when a source is bound, and `table(ref, scope)` for each table or table function named
+in FROM. `expression(expression, scope)` may edit an expression in place, after its children. `select(scope)` runs once
+a SELECT is resolved, and `combination(node, scope)` once the sides of a UNION, INTERSECT or EXCEPT are. All may raise.
 """
 
 from __future__ import annotations
@@ -26,6 +26,7 @@ def _run(name: str, *arguments: Any) -> None:
 
 
 prepare = functools.partial(_run, "prepare")
+table = functools.partial(_run, "table")
 expression = functools.partial(_run, "expression")
 select = functools.partial(_run, "select")
 combination = functools.partial(_run, "combination")

@@ -19,11 +19,12 @@ from sciduck_nb.sql.calendar_types import (
     calendars_within,
     has_met_calendar,
     note_calendars,
+    note_table,
     type_in,
 )
 from sciduck_nb.sql.context import Catalog
 from sciduck_nb.sql.scope import Scope, join_nodes
-from sciduck_nb.sql.tree import Node
+from sciduck_nb.sql.tree import Node, Ref
 from sciduck_nb.tables import Table, fold_case
 from sciduck_nb.tables.deferred import DeferredField
 
@@ -53,18 +54,21 @@ _NEIGHBOUR = {
 }
 _MONTHS = "12 * year(x) + month(x)"
 _OPPOSITE = {"before": "after", "after": "before", None: None}
-_NAMED_AS_DATE = re.compile("time|date", re.IGNORECASE)
-_STARTS_AS_DATE = re.compile(r"\s*-?\d+-\d+-\d")
 
 
 def prepare(table: Table, catalog: Catalog) -> None:
     note_calendars(catalog.definitions, {c.type for c in table.columns if not isinstance(c, DeferredField)})
 
 
+def table(ref: Ref, scope: Scope) -> None:
+    if not (isinstance(ref, tree.Binding) and ref.table.columns):
+        note_table(ref, scope)
+
+
 def expression(node: Node, scope: Scope) -> None:
     kind = node["class"]
     if kind == "PARAMETER":
-        _parameter(node)
+        _parameter(node, scope)
     elif kind == "FUNCTION":
         _function(node, scope)
     elif kind == "CAST":
@@ -96,9 +100,7 @@ def select(scope: Scope) -> None:
     # DuckDB would join two calendars with USING and find no match.
     for join in join_nodes(source):
         natural, using = join["ref_type"] == "NATURAL", join.get("using_columns", ())
-        is_stored = sum(not isinstance(relation.ref, tree.Binding) for relation in scope.relations) > 1
-        is_temporal = is_stored and (natural or any(map(_NAMED_AS_DATE.search, using)))
-        if (natural or using) and (is_temporal or has_met_calendar(scope)):
+        if (natural or using) and has_met_calendar(scope):
             left, right = (scope.prober.columns(join[side], scope.ctes) or {} for side in ("left", "right"))
             for name in left if natural else map(fold_case, using):
                 if name in left and name in right:
@@ -145,12 +147,12 @@ def _is_cftime(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("cftime"), "datetime", ()))
 
 
-def _parameter(node: Node) -> None:
+def _parameter(node: Node, scope: Scope) -> None:
     value = node["identifier"].value
     if isinstance(value, list) and value and _is_cftime(value[0]):
         items = [tree.parameter(item) for item in value]
         for item in items:
-            _parameter(item)
+            _parameter(item, scope)
         tree.overwrite(node, tree.call("list_value", *items))
     elif _is_cftime(value):
         count = dates.count_of(value)
@@ -158,6 +160,7 @@ def _parameter(node: Node) -> None:
         if is_gregorian or value.calendar not in dates.CALENDARS:
             _replace(node, f"make_timestamp(({count})::BIGINT)")
         else:
+            note_calendars(scope.definitions, [dates.date_type(value.calendar)])
             _constant(node, calendar_named(value.calendar), count)
 
 
@@ -184,18 +187,6 @@ def _evaluated(template: str, node: Node, scope: Scope) -> Any:
     return scope.prober.rows(tree.select([tree.expression(template, x=node)]))[0][0]
 
 
-def _looks_temporal(node: Node) -> bool:
-    return any(
-        _STARTS_AS_DATE.match(_text(part) or "") or part.get("function_name") in _NAMES_DATE
-        for part in tree.parts(node)
-    )
-
-
-def _is_stored_time(node: Node, scope: Scope) -> bool:
-    """A table or Parquet file may hold model dates that this connection has not met."""
-    return "column_names" in node and bool(_NAMED_AS_DATE.search(node["column_names"][-1])) and not scope.column(node)
-
-
 def _align(values: list[Node], scope: Scope, neighbours: list[str | None] | None = None) -> None:
     """Values that meet: if one is a model date, constants are read in its calendar and the rest must share it."""
     if any(value.get("literal", {}).get("kind") in ("INTEGER", "NUMERIC") for value in values):
@@ -204,8 +195,7 @@ def _align(values: list[Node], scope: Scope, neighbours: list[str | None] | None
         for members in zip(*map(tree.arguments_of, values), strict=False):
             _align(list(members), scope)
         return
-    is_temporal = any(map(_looks_temporal, values)) or all(_is_stored_time(value, scope) for value in values)
-    found = (calendar_in(value, scope, is_temporal) for value in values if _text(value) is None)
+    found = (calendar_in(value, scope) for value in values if _text(value) is None)
     if (calendar := next(filter(None, found), None)) is None:
         return
     for value, neighbour in zip(values, neighbours or [None] * len(values), strict=True):
@@ -302,7 +292,7 @@ def _function(node: Node, scope: Scope) -> None:
         _membership(arguments[0], arguments[1], scope)
     elif name in _TAKES_TEXT:
         for argument in arguments:
-            if calendar := calendar_in(argument, scope, is_temporal=False):
+            if calendar := calendar_in(argument, scope):
                 _replace(argument, functions.iso(calendar), x=tree.clone(argument))
     elif name in _FUNCTIONS and (calendar := next(filter(None, (calendar_in(a, scope) for a in arguments)), None)):
         _date_function(node, name, arguments, calendar, scope)
@@ -338,8 +328,7 @@ def _is_interval(node: Node) -> bool:
 
 
 def _arithmetic(node: Node, sign: int, arguments: list[Node], scope: Scope) -> None:
-    is_temporal = any(map(_is_interval, [*arguments, *(inner for a in arguments for inner in tree.arguments_of(a))]))
-    left, right = (calendar_in(argument, scope, is_temporal) for argument in arguments)
+    left, right = (calendar_in(argument, scope) for argument in arguments)
     if (calendar := left or right) is None:
         return
     date, other = arguments if left else arguments[::-1]
@@ -367,7 +356,7 @@ def _window(node: Node, scope: Scope) -> None:
 
 def _membership(items: Node, value: Node, scope: Scope) -> None:
     listed = items["identifier"].value if items["class"] == "PARAMETER" else None
-    if isinstance(listed, list) and listed and _looks_temporal(tree.parameter(listed[0])) and calendar_in(value, scope):
+    if isinstance(listed, list) and listed and _text(tree.parameter(listed[0])) and calendar_in(value, scope):
         tree.overwrite(items, tree.call("list_value", *map(tree.parameter, listed)))
     if items.get("function_name") == "list_value":
         _align([value, *tree.arguments_of(items)], scope)
