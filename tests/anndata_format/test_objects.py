@@ -39,6 +39,30 @@ def test_a_matrix_that_changes_in_place(layout, rows, con):
     assert cells.fetchall() == [(tables["a"].n_obs,)]
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_one_edited_cell(layout, con):
+    adata = sample(layout, 300, 200)
+    con.register("a", adata)
+    query = "SELECT X FROM a.X WHERE obs_idx = 1 AND var_idx = 2"
+    earlier = con.sql(query)
+    assert earlier.fetchall() == [(1.5,)]
+    adata.X[1, 2] = 99
+    with pytest.raises(StaleResultError):
+        earlier.fetchall()
+    assert con.sql(query).fetchall() == [(99,)]
+
+
+def test_an_entry_dropped_from_a_sampled_matrix(con, monkeypatch):
+    monkeypatch.setattr("sciduck_nb.formats.anndata.changes.WHOLE_MATRIX", 0)
+    adata = sample("csc", 300, 200)
+    result = con.sql("SELECT var, sum(X) FROM a.X GROUP BY var", tables={"a": adata})
+    result.fetchall()
+    adata.X[1, 2] = 0
+    adata.X.eliminate_zeros()
+    with pytest.raises(StaleResultError):
+        result.fetchall()
+
+
 def test_sorting_a_matrix_is_no_change(con):
     adata = anndata.AnnData(sample("csr", 300, 200).layers["counts"][:, np.arange(200)[::-1]])
     result = con.sql("SELECT sum(X) FROM a.X", tables={"a": adata})
