@@ -15,7 +15,7 @@ import sciduck_nb
 from sciduck_nb.hail import read_blockmatrix
 from tests.benchmarks.hail_peer import run_in_hail
 from tests.benchmarks.harness import DATA, REPEATS, Report, timed
-from tests.blockmatrix_format.writer import write_matrix
+from tests.blockmatrix_format.writer import add_checksums, write_matrix
 from tests.conftest import OFFLINE
 
 PEER = Path(__file__).with_name("ld_in_hail.py")
@@ -39,6 +39,7 @@ def matrix():
     path = DATA / "square.bm"
     if not (path / "parts/part-3").exists():
         write_matrix(path, np.random.default_rng(0).normal(size=(8192, 8192)), 4096)
+    add_checksums(path)
     return path
 
 

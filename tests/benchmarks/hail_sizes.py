@@ -17,7 +17,7 @@ import sciduck_nb
 from sciduck_nb.formats.hail import metadata
 from tests.benchmarks.hail_writer import write_table
 from tests.benchmarks.harness import DATA, peak_megabytes, timed
-from tests.blockmatrix_format.writer import block_bytes, write_metadata
+from tests.blockmatrix_format.writer import add_checksums, block_bytes, write_metadata
 from tests.conftest import OFFLINE
 
 FOLDER = DATA / "hail-sizes"
@@ -88,6 +88,7 @@ def main():
             for size in sizes:
                 if not (FOLDER / f"{size}.{suffix}" / "_SUCCESS").exists():
                     pool.submit(make, size).result()
+                add_checksums(FOLDER / f"{size}.{suffix}")
             (small, small_peak), (large, large_peak) = pool.map(measure, sizes)
             print(f"\n| | {sizes[0]:,} {unit} | peer | {sizes[1]:,} {unit} | peer | growth |\n{'|---' * 6}|")
             for name in small:

@@ -18,7 +18,7 @@ import sciduck_nb
 from sciduck_nb.formats.ld.outputs import LD_ENCODING
 from tests.benchmarks.hail_peer import run_in_hail
 from tests.benchmarks.harness import DATA, REPEATS, Report, timed
-from tests.blockmatrix_format.writer import block_bytes, write_metadata
+from tests.blockmatrix_format.writer import add_checksums, block_bytes, write_metadata
 from tests.conftest import OFFLINE
 
 PEER = Path(__file__).with_name("ld_in_hail.py")
@@ -80,6 +80,7 @@ def digest(path):
 
 def main():
     generate()
+    add_checksums(MATRIX)
     with sciduck_nb.connect(**OFFLINE) as con:
         ours = {name: timed(lambda: con.sql(QUERY, arguments(name)).fetchall()[0][0]) for name in ("one", "all")}
     start = time.perf_counter()

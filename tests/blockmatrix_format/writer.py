@@ -3,6 +3,7 @@
 import itertools
 import json
 import struct
+import zlib
 
 import lz4.block
 import numpy as np
@@ -15,6 +16,15 @@ def block_bytes(values, row_major, frame=32768, splits_values=False):
     edges = [0, *range(first, len(stream), frame), len(stream)]
     payloads = (lz4.block.compress(stream[low:high]) for low, high in itertools.pairwise(edges))
     return b"".join(struct.pack("<i", len(payload)) + payload for payload in payloads)
+
+
+def add_checksums(store):
+    """Gives each file the hidden `.crc` file that Hail writes on a local disk, unless it has one."""
+    for file in [file for file in store.rglob("[!.]*") if file.is_file()]:
+        if not (sidecar := file.with_name(f".{file.name}.crc")).exists():
+            data = file.read_bytes()
+            sums = (zlib.crc32(data[at : at + 512]).to_bytes(4, "big") for at in range(0, len(data), 512))
+            sidecar.write_bytes(b"crc\0\0\0\2\0" + b"".join(sums))
 
 
 def write_metadata(path, shape, size, numbers, names):
