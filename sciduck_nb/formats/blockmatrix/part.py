@@ -48,7 +48,7 @@ class Part:
     def __init__(self, location: Location, origin: tuple[int, int], shape: tuple[int, int]) -> None:
         self.location, self.origin, self.shape = location, origin, shape
         self.remote = location.remote
-        self._path = location.local_path if hasattr(os, "pread") else None
+        self._path = checksums.local_path(location)
         self._length = BLOCK_HEADER.size + 8 * shape[0] * shape[1]
         self._lock = threading.RLock()
         self._row_major: bool | None = None
@@ -146,15 +146,15 @@ class Part:
         sizes, lengths = offsets[numbers + 1] - offsets[numbers], places[numbers + 1] - places[numbers]
         edges = np.concatenate([[0], np.flatnonzero(np.diff(numbers) > 1) + 1, [len(numbers)]])
         starts, stops = places[numbers[edges[:-1]]], places[numbers[edges[1:] - 1] + 1]
-        if checked := checksums.read_checked(self.location, starts, stops):
-            raw, at = checked[0], places[numbers] + np.repeat(checked[1] - starts, np.diff(edges))
-            if at[-1] + lengths[-1] > len(raw):
-                raise self._too_short()
-            frames = np.column_stack([at, at + lengths, at + 8, sizes, np.ones_like(at)])
-            return Run(numbers, framing.decompress(raw, frames, BLOCK_MATRIX_SPEC))
         if self._path:
-            with open(self._path, "rb", buffering=0) as file:
-                return Run(numbers, local.read_frames(file.fileno(), places[numbers], lengths, sizes))
+            raw, firsts, end = checksums.read_local(self._path, starts, stops)
+            at = places[numbers] + np.repeat(firsts - starts, np.diff(edges))
+            if at[-1] + lengths[-1] > end:
+                raise self._too_short()
+            if (np.ndarray(end - 3, "<i4", raw, strides=(1,))[at] != lengths - 4).any():
+                raise Damage("it changed while it was being read")
+            frames = np.column_stack([at, at + lengths, at + 8, sizes, np.ones_like(at)])
+            return Run(numbers, framing.decompress(raw, frames, BLOCK_MATRIX_SPEC, in_place=True))
         parts = self.location.read_ranges(list(zip(starts.tolist(), stops.tolist(), strict=True)))
         raw = np.frombuffer(parts[0] if len(parts) == 1 else b"".join(parts), np.uint8)
         frames = framing.find_frames(raw, BLOCK_MATRIX_SPEC)

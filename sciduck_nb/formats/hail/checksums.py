@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import functools
 import os
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import deflate
 import numpy as np
 from numba import njit, types
 
-from sciduck_nb.formats.hail.frames import allocate
+from sciduck_nb.formats.hail.frames import MARGIN, allocate
 from sciduck_nb.formats.hail.metadata import Damage
 from sciduck_nb.storage import Location
 
@@ -24,30 +25,33 @@ HEADER_BYTES = len(HEADER)
 pread: Any = types.ExternalFunction("pread", types.intp(types.intc, types.uintp, types.uintp, types.int64))
 
 
-def read_checked(file: Location, starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-    """Bytes that hold these increasing ranges, and where each starts in them. None if there are no checksums."""
-    if file.local_path is None or not hasattr(os, "pread"):
-        return None
-    folder, name = os.path.split(file.local_path)
-    if not os.access(sidecar := os.path.join(folder, f".{name}.crc"), os.R_OK):
-        return None
-    with open(sidecar, "rb", buffering=0) as sums, open(file.local_path, "rb", buffering=0) as data:
-        if sums.read(HEADER_BYTES) != HEADER:
-            return None
-        read = allocate(int((stops - starts).sum()) + 2 * CHUNK * len(starts))
-        places, size, crc, last_crc = _read(data.fileno(), sums.fileno(), starts, stops, _shifts(), read.ctypes.data)
-    whole = size - size % CHUNK
-    if (deflate.crc32(read[:whole]), deflate.crc32(read[whole:size])) != (crc, last_crc):
+def local_path(file: Location) -> str | None:
+    """The path to give `read_local`, if it can read this file."""
+    return file.local_path if hasattr(os, "pread") else None
+
+
+def read_local(path: str, starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+    """Bytes that hold these increasing ranges between two MARGINs, where each starts in them, and where they end."""
+    folder, name = os.path.split(path)
+    read = allocate(int((stops - starts).sum()) + 2 * CHUNK * len(starts) + 2 * MARGIN)
+    with ExitStack() as files:
+        data, sums = files.enter_context(open(path, "rb", buffering=0)).fileno(), -1
+        with suppress(OSError):
+            sidecar = files.enter_context(open(os.path.join(folder, f".{name}.crc"), "rb", buffering=0))
+            sums = sidecar.fileno() if sidecar.read(HEADER_BYTES) == HEADER else -1
+        places, size, crc, last_crc = _read(data, sums, starts, stops, _shifts(), read.ctypes.data + MARGIN)
+    whole, end = MARGIN + size - size % CHUNK, MARGIN + size
+    if sums >= 0 and (deflate.crc32(read[MARGIN:whole]), deflate.crc32(read[whole:end])) != (crc, last_crc):
         raise Damage(f"it is truncated or changed, since it does not match its checksums in .{name}.crc")
-    return read[:size], places
+    return read, places + MARGIN, end
 
 
 def read_ranges(file: Location, ranges: list[tuple[int, int]]) -> list[np.ndarray]:
     """Like `Location.read_ranges`, for increasing ranges."""
-    if (checked := read_checked(file, *np.array(ranges).T.copy())) is None:
+    if (path := local_path(file)) is None:
         return [np.frombuffer(content, np.uint8) for content in file.read_ranges(ranges)]
-    read, places = checked
-    return [read[at : at + stop - start] for at, (start, stop) in zip(places.tolist(), ranges, strict=True)]
+    read, places, end = read_local(path, *np.array(ranges).T.copy())
+    return [read[at : min(at + stop - start, end)] for at, (start, stop) in zip(places.tolist(), ranges, strict=True)]
 
 
 @functools.cache
@@ -62,19 +66,23 @@ def _shifts() -> np.ndarray:
 def _read(
     data: int, sums: int, starts: np.ndarray, stops: np.ndarray, shifts: np.ndarray, target: int
 ) -> tuple[np.ndarray, int, int, int]:
-    """Reads each chunk that the ranges touch, end to end.
+    """Reads each chunk that the ranges touch, end to end. `sums` is -1 if there are none, and a chunk is then a byte.
 
     Gives where each range starts, the size read, the checksum due from the whole chunks, and that of a short last one.
     """
     places, size, reached, crc, last_crc = np.empty(len(starts), np.int64), 0, 0, 0, 0
+    chunk = CHUNK if sums >= 0 else 1
     for i in range(len(starts)):
-        first = max(starts[i] // CHUNK, reached)
-        reached = max(first, -(-stops[i] // CHUNK))
-        places[i] = size + starts[i] - first * CHUNK
-        got = max(0, pread(data, target + size, (reached - first) * CHUNK, first * CHUNK))
+        first = max(starts[i] // chunk, reached)
+        reached = max(first, -(-stops[i] // chunk))
+        places[i] = size + starts[i] - first * chunk
+        got = pread(data, target + size, (reached - first) * chunk, first * chunk)
+        if got < 0:
+            raise OSError("the system failed to read it")
         size += got
-        stored = np.zeros(-(-got // CHUNK), np.uint32)
-        pread(sums, stored.ctypes.data, 4 * len(stored), HEADER_BYTES + 4 * first)
+        stored = np.zeros(-(-got // CHUNK) if sums >= 0 else 0, np.uint32)
+        if len(stored):
+            pread(sums, stored.ctypes.data, 4 * len(stored), HEADER_BYTES + 4 * first)
         for n in range(len(stored)):
             own: Any = np.int64(stored[n])
             own = own >> 24 | own >> 8 & 0xFF00 | own << 8 & 0xFF0000 | own << 24 & 0xFF000000
@@ -83,7 +91,7 @@ def _read(
             else:
                 own ^= shifts[0, crc & 255] ^ shifts[1, crc >> 8 & 255]
                 crc = own ^ shifts[2, crc >> 16 & 255] ^ shifts[3, crc >> 24]
-        if got < (reached - first) * CHUNK:
-            places[i + 1 :] = size + starts[i + 1 :] - (first * CHUNK + got)
+        if got < (reached - first) * chunk:
+            places[i + 1 :] = size + starts[i + 1 :] - (first * chunk + got)
             break
     return places, size, crc, last_crc

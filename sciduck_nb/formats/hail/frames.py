@@ -20,6 +20,8 @@ from sciduck_nb.formats.hail.metadata import Damage
 MOST_BLOCK_BYTES = 1 << 16
 #: A block that does not compress grows a little.
 MOST_FRAME_BYTES = MOST_BLOCK_BYTES + 1024
+#: Room for the header and the end mark of an LZ4 frame.
+MARGIN = 16
 
 UNFRAMED, INT32_FRAMES, VARINT_FRAMES = range(3)
 PLAIN, LZ4, LZ4_IF_LARGE, ZSTD = range(4)
@@ -78,8 +80,11 @@ def find_frames(raw: np.ndarray, spec: BufferSpec, before: int | None = None) ->
     return frames
 
 
-def decompress(raw: np.ndarray, frames: np.ndarray, spec: BufferSpec) -> np.ndarray:
-    """The blocks of any rows of `find_frames(raw)`, end to end."""
+def decompress(raw: np.ndarray, frames: np.ndarray, spec: BufferSpec, in_place: bool = False) -> np.ndarray:
+    """The blocks of any rows of `find_frames(raw)`, end to end.
+
+    `in_place` saves a copy by spoiling `raw`, which must have a MARGIN on each side of the frames.
+    """
     size = int(frames[:, SIZE].sum())
     if size == 0:
         return np.empty(0, np.uint8)
@@ -88,7 +93,10 @@ def decompress(raw: np.ndarray, frames: np.ndarray, spec: BufferSpec) -> np.ndar
     header = (
         lz4.frame.LZ4FrameCompressor(lz4.frame.BLOCKSIZE_MAX256KB, block_linked=False).begin(size) if as_lz4 else b""
     )
-    joined = allocate(len(header) + int((frames[:, STOP] - frames[:, DATA]).sum()) + 4 * len(frames) + 4)
+    if in_place:
+        joined = raw[frames[0, START] - len(header) :]
+    else:
+        joined = allocate(len(header) + int((frames[:, STOP] - frames[:, DATA]).sum()) + 4 * len(frames) + 4)
     joined[: len(header)] = np.frombuffer(header, np.uint8)
     used = len(header) + _join(raw.ctypes.data, np.ascontiguousarray(frames), joined.ctypes.data + len(header), as_lz4)
     if spec.compressor == PLAIN:
@@ -154,13 +162,18 @@ def _find(base: int, size: int, before: int, framing: int, compressor: int) -> t
 def _join(base: int, frames: np.ndarray, target: int, as_lz4: bool) -> int:
     at = target
     for i in range(len(frames)):
-        length = frames[i, STOP] - frames[i, DATA]
+        source, length = base + frames[i, DATA], frames[i, STOP] - frames[i, DATA]
         if frames[i, SIZE] == 0:
             continue
         if as_lz4:
+            # Hail's header is four bytes longer than LZ4's. An empty block takes them up, so that nothing need move.
+            if at + 8 == source:
+                store32(at, 1 << 31)
+                at += 4
             store32(at, length if frames[i, COMPRESSED] else length | 1 << 31)
             at += 4
-        copy(at, base + frames[i, DATA], length)
+        if at != source:
+            copy(at, source, length)
         at += length
     if as_lz4:
         store32(at, 0)

@@ -40,7 +40,7 @@ store8, store32, store64 = map(_storer, (8, 32, 64))
 def _copy(typing: Any, target: Any, source: Any, size: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         target, source = (builder.inttoptr(address, cgutils.voidptr_t) for address in args[:2])
-        cgutils.raw_memcpy(builder, target, source, args[2], 1)
+        cgutils.raw_memmove(builder, target, source, args[2], 1)
         return context.get_dummy_value()
 
     return types.void(types.int64, types.int64, types.int64), generate

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
+from sciduck_nb.errors import LimitError, ReadError
 from sciduck_nb.formats.hail import columns
 from sciduck_nb.formats.hail.decode import Decoded, decode
 from sciduck_nb.formats.hail.index import ENTRIES_OFFSET, OFFSET, ROW, Index
@@ -17,7 +20,7 @@ from sciduck_nb.formats.hail.program import Program, Wanted, compile_program
 from sciduck_nb.formats.hail.rowset import Encoding, IndexSpec
 from sciduck_nb.formats.hail.stream import END, Stream, position
 from sciduck_nb.storage import Location
-from sciduck_nb.tables import Piece, Shared, blank_rows
+from sciduck_nb.tables import Piece, Shared, Task, blank_rows
 
 MOST_BATCH_ROWS = 1 << 17
 #: Runs of rows that start this near in the file are read as one.
@@ -46,9 +49,9 @@ class Part:
 class Cursor:
     """Decodes runs of rows, and checks that they end where the metadata and the index say."""
 
-    def __init__(self, part: Part, runs: np.ndarray) -> None:
+    def __init__(self, part: Part, runs: np.ndarray, stream: Stream | None = None) -> None:
         spans = [(start, stop) for start, stop in runs[:, :, part.offset_column].tolist()]
-        self.part, self.stream = part, Stream(part.file, part.encoding.buffers, spans)
+        self.part, self.stream = part, stream or Stream(part.file, part.encoding.buffers, spans)
         self.remaining = int((runs[:, 1, ROW] - runs[:, 0, ROW]).sum())
         self._ending = b"\0" if spans[-1][1] == END else b""
 
@@ -87,6 +90,8 @@ class Slice:
     ranges: Ranges | None = None
     #: Set when reading a leaf's rows costs less than searching the leaf.
     to_leaves: bool = False
+    #: Set for a whole local partition that is expected to be a small file.
+    is_small: bool = False
 
     def _open_index(self, shared: Shared) -> Index | None:
         if (spec := self.index) is None:
@@ -98,7 +103,7 @@ class Slice:
 
     def runs(self, shared: Shared, part: Part | None) -> np.ndarray:
         """The first place of each run of rows, and the place after its last. `part` is the larger file to be read."""
-        whole = np.array([[[0, 0, 0], [self.rows, END, END]]])
+        whole = _all_of(self.rows)
         is_whole = self.stop - self.start == self.rows
         index = None if is_whole and self.ranges is None else self._open_index(shared)
         if index is None:
@@ -124,6 +129,10 @@ class Slice:
         return runs[runs[:, 0, ROW] < runs[:, 1, ROW]]
 
 
+def _all_of(rows: int) -> np.ndarray:
+    return np.array([[[0, 0, 0], [rows, END, END]]])
+
+
 def _joined(runs: np.ndarray, gaps: np.ndarray) -> np.ndarray:
     """The runs made into one wherever there is no gap between neighbours."""
     return np.stack([runs[np.append(True, gaps), 0], runs[np.append(gaps, True), 1]], axis=1)
@@ -140,6 +149,29 @@ class ReadRows:
         piece = _MoreRows(Cursor(self.part, runs), self.names, self.slice)(shared) if len(runs) else Piece()
         piece.chunks = int(self.slice.start == 0)
         return piece
+
+
+@dataclass(frozen=True)
+class ReadTogether:
+    """Whole partitions, so small that setting up each one's read would take longer than its rows."""
+
+    reads: Sequence[ReadRows]
+
+    def __call__(self, shared: Shared) -> Piece:
+        first, rows = self.reads[0], sum(read.slice.rows for read in self.reads)
+        # Taken one at a time, a damaged partition is named and a large one streams.
+        with suppress(ReadError, LimitError), reading(first.part.file):
+            stream = Stream.joining([read.part.file for read in self.reads], first.part.encoding.buffers)
+            piece = _MoreRows(Cursor(first.part, _all_of(rows), stream), first.names, first.slice)(shared)
+            if piece.rest is None:
+                return replace(piece, chunks=len(self.reads))
+        return _in_turn(self.reads, shared)
+
+
+def _in_turn(tasks: Sequence[Task], shared: Shared) -> Piece:
+    piece = tasks[0](shared)
+    rest = [task for task in (piece.rest, *tasks[1:]) if task]
+    return replace(piece, rest=partial(_in_turn, rest) if rest else None)
 
 
 @dataclass(frozen=True)

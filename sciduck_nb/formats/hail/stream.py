@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from sciduck_nb.formats.hail import checksums
 from sciduck_nb.formats.hail import frames as f
-from sciduck_nb.formats.hail.metadata import Damage
+from sciduck_nb.formats.hail.metadata import Damage, TooLarge
 from sciduck_nb.storage import Location
 
 #: Stands for the offset at which a file ends.
 END = 2**62
 READ_BYTES = 4 << 20
 WINDOW_BYTES = 8 << 20
+SMALL_FILE_BYTES = 256 << 10
 #: A start and a stop. Each is a frame's position shifted left by 16, plus a position in its block.
 #: In a file without frames, each is a plain position.
 Span = tuple[int, int]
@@ -40,6 +42,24 @@ class Stream:
         self._unread = deque(spans)
         #: Frames that are read but not decompressed, with the bytes to drop from each end.
         self._fetched: deque[tuple[np.ndarray, np.ndarray | None, int, int]] = deque()
+
+    @staticmethod
+    def joining(files: Sequence[Location], spec: f.BufferSpec) -> Stream:
+        """Small part files with frames, as if one held all their rows. Raises TooLarge if they are not small."""
+        raws = [checksums.read_ranges(file, [(0, SMALL_FILE_BYTES)])[0] for file in files]
+        lengths = np.array(list(map(len, raws)))
+        frames = f.find_frames(raw := np.concatenate(raws), spec)
+        if lengths.max() == SMALL_FILE_BYTES or frames[:, f.SIZE].sum() > 2 * WINDOW_BYTES:
+            raise TooLarge("the parts are not small")
+        if not np.isin(lengths.cumsum(), frames[:, f.STOP]).all():
+            raise Damage("a part is truncated")
+        ends = frames[:, f.SIZE].cumsum()[frames[:, f.STOP].searchsorted(lengths.cumsum())]
+        data, stream = f.decompress(raw, frames, spec), Stream(files[0], spec, [])
+        if not np.diff(ends, prepend=0).all() or data[ends - 1].any():
+            raise Damage("a part's rows do not end where they should")
+        rows = [data[start : end - 1] for start, end in itertools.pairwise([0, *ends.tolist()])]
+        stream.data = np.concatenate([*rows, data[-1:]], out=f.allocate(len(data) - len(files) + 1))
+        return stream
 
     def extend(self, least: int) -> bool:
         """Grow `data` to at least this size, as far as there are bytes. False if there are no more."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,10 +11,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 
+from sciduck_nb.formats.hail.frames import UNFRAMED
 from sciduck_nb.formats.hail.index import Index
 from sciduck_nb.formats.hail.keys import KeyLine, Ranges
 from sciduck_nb.formats.hail.metadata import METADATA, interpreting, reading
-from sciduck_nb.formats.hail.partition import Part, ReadRows, Slice
+from sciduck_nb.formats.hail.partition import Part, ReadRows, ReadTogether, Slice
 from sciduck_nb.formats.hail.program import OUTLINE, Wanted
 from sciduck_nb.formats.hail.rowset import RowSet
 from sciduck_nb.tables import Column, Path, Piece, Records, Shared, Task, Where, Work, blank_rows, fold_case
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
 
 #: About how much of a part file one task reads.
 TASK_BYTES = 2 << 20
+#: Partitions up to about this size are read so many to a task.
+SMALL_PARTITION_BYTES, MOST_TOGETHER = 64 << 10, 32
 #: Hail's index has a leaf for this many rows, so slices that start at a multiple are found without reading one.
 LEAF_ROWS = 4096
 #: Under a key filter most slices are empty, so the filtered partitions share this many.
@@ -104,16 +108,22 @@ class Partitioned(Records):
         # This is settled once: tasks that each decided for themselves could disagree, and lose or repeat rows.
         can_cut = round(self.counts[sample] / size) > 1 and self._has_index(sample)
         to_leaves = sum(len(r.lows) for r in self._ranges.values()) > MANY_RANGES and row_bytes < NARROW_ROW_BYTES
+        can_join = not largest.folder.remote and largest.encoding.buffers.framing != UNFRAMED
+        few_rows = can_join * SMALL_PARTITION_BYTES / max(row_bytes, 8)
         most_filtered = max(1, MOST_FILTERED_SLICES // max(len(self._ranges), 1))
         for p in partitions:
             count, ranges = self.counts[p], self._ranges.get(p)
             pieces = min(round(count / size) or 1, most_filtered if ranges else 1 << 16)
             step = -(-count // pieces) if can_cut else count
             step += -step % LEAF_ROWS if step > LEAF_ROWS else 0
-            whole = Slice(self.rowset.parts[p], count, self.rowset.index, 0, count)
-            whole = replace(whole, line=self.line, ranges=ranges, to_leaves=to_leaves) if ranges else whole
-            for start in range(0, count, step):
-                yield p, replace(whole, start=start, stop=min(start + step, count))
+            first = Slice(self.rowset.parts[p], count, self.rowset.index, 0, min(step, count))
+            if ranges:
+                first = replace(first, line=self.line, ranges=ranges, to_leaves=to_leaves)
+            elif count <= min(step, few_rows):
+                first = replace(first, is_small=True)
+            yield p, first
+            for start in range(step, count, step):
+                yield p, replace(first, start=start, stop=min(start + step, count))
 
     def _has_index(self, partition: int) -> bool:
         spec = self.rowset.index
@@ -159,10 +169,20 @@ class HailTable(Partitioned):
         wanted = self.wanted({name: name for name in columns})
         keyed = wanted | {tuple(map(fold_case, self.line.path))} if self._ranges and self.line else wanted
         rowset, names = self.rowset, list(columns)
-        return self.planned(
+        reads = (
             ReadRows(slice, Part(rowset.file(p), rowset.encoding, keyed if slice.to_leaves else wanted), names)
             for p, slice in self.slices(rowset, 1 << 19)
         )
+        return self.planned(_grouped(reads))
+
+
+def _grouped(reads: Iterator[ReadRows]) -> Iterator[Task]:
+    """Small neighbours share a task. The groups start at one and double, so that a LIMIT reads little."""
+    for is_small, run in itertools.groupby(reads, lambda read: read.slice.is_small):
+        size = 1
+        while group := list(itertools.islice(run, size)):
+            yield ReadTogether(group) if len(group) > 1 else group[0]
+            size = min(2 * size, MOST_TOGETHER) if is_small else 1
 
 
 @dataclass(frozen=True)
