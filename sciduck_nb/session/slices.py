@@ -22,6 +22,8 @@ from sciduck_nb.tables import fold_case
 
 
 def slice_frame(box: Slice) -> pd.DataFrame:
+    if not box.frame.table.complete:
+        raise Unfoldable("where a block's rows start is not known before it is read")
     along = {name: box.frame.label_dims(item) for name, item in box.items.items()}
     labels = {
         name: _labels(box, name, tuple(dims))

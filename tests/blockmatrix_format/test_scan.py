@@ -3,12 +3,15 @@ import json
 import pickle
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
+import xarray as xr
 
 import sciduck_nb
 from sciduck_nb.formats.blockmatrix import grid
 from sciduck_nb.formats.blockmatrix.lazy import read_blockmatrix
+from sciduck_nb.plan import slices
 from sciduck_nb.scan.rows import row_work
 from sciduck_nb.scan.selection import Selection
 from sciduck_nb.storage import Access
@@ -91,6 +94,34 @@ def test_agrees_with_plain_duckdb(banded, query, mode, monkeypatch):
     with sciduck_nb.connect(optimize=mode != "plain", **OFFLINE) as con:
         con.register("m", path)
         assert_same(con.sql(query), native(m=entries(values)), query)
+
+
+@pytest.mark.parametrize("items", ["value", "value * col_idx AS w, (value > 0)::INT AS up", "row_idx - col_idx AS d"])
+@pytest.mark.parametrize(
+    ("condition", "skips_rows"),
+    [
+        ("row_idx < 30 AND col_idx BETWEEN 3 AND 60", True),
+        ("row_idx < 64 AND row_idx % 3 = 0 AND col_idx < 70 AND col_idx <> 40", True),
+        ("row_idx < 32 AND col_idx < 70", False),
+        ("row_idx < 128", False),
+        ("row_idx < 30 AND col_idx < 30 AND value > 0", False),
+    ],
+)
+def test_a_slice_as_a_dataset_equals_its_rows(con, banded, monkeypatch, items, condition, skips_rows):
+    filled, fill = [], slices.fill
+    monkeypatch.setattr(slices, "fill", lambda *job: (fill(*job), filled.append(job))[0])
+    monkeypatch.setattr(slices, "FEWEST_CELLS", 1)
+    monkeypatch.setattr("sciduck_nb.tables.grid.TINY_CELLS", 0)
+    monkeypatch.setattr(grid, "ROW_TASK_CELLS", 400)
+    monkeypatch.setattr(grid, "LOCAL_STRIP_CELLS", 150)
+    result = con.sql(f"SELECT col_idx, row_idx, {items} FROM m WHERE {condition}", tables={"m": banded[0]})
+    rows = result.to_pandas()
+    pd.testing.assert_frame_equal(rows, result.to_arrow().to_pandas())
+    xr.testing.assert_equal(
+        result.to_xarray(),
+        rows.set_index(["col_idx", "row_idx"]).sort_index().to_xarray().sortby(["col_idx", "row_idx"]),
+    )
+    assert bool(filled) == skips_rows
 
 
 def test_a_path_is_a_table(con, banded, monkeypatch):

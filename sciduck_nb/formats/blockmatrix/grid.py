@@ -15,9 +15,10 @@ from sciduck_nb.formats import Call
 from sciduck_nb.formats.blockmatrix.matrix import MOST_BLOCK_CELLS, BlockMatrix, open_matrix
 from sciduck_nb.formats.blockmatrix.part import Part
 from sciduck_nb.scan.blocks import Block
+from sciduck_nb.scan.filling import Filler, fill_work, rows_in_box
 from sciduck_nb.scan.partials import Folder, Reduction, partial_work
-from sciduck_nb.scan.reading import read_positions
-from sciduck_nb.scan.rows import RowMaker, row_work
+from sciduck_nb.scan.reading import BlockReader, read_positions
+from sciduck_nb.scan.rows import RowMaker, field_named, row_work
 from sciduck_nb.scan.selection import Positions, Selection, as_array, compact
 from sciduck_nb.storage import Access
 from sciduck_nb.tables import ChunkedArray, Field, Grid, Piece, Region, Shared, Work, blank_rows, regular_edges
@@ -233,6 +234,31 @@ class BlockFolder(Folder):
             with Shared() as columns:
                 _add(piece, bound.fold(strips, covered, columns))
         return piece
+
+
+@rows_in_box.register
+def _matrix_rows_in_box(grid: MatrixGrid, selection: Selection) -> int:
+    chosen = Chosen(grid, selection)
+    spans = (np.unique(chosen.blocks[:, low : low + 2], axis=0) for low in (2, 4))
+    has_every_position = [np.diff(span).sum() for span in spans] == list(map(len, chosen.positions))
+    return int(chosen.cells.sum()) if has_every_position else 0
+
+
+@fill_work.register
+def _matrix_fill(grid: MatrixGrid, selection: Selection, columns: Sequence[str], filler: Filler) -> Work:
+    reads = VALUE in columns
+
+    def task(shares: list[Share], shared: Shared) -> Piece:
+        piece = Piece()
+        for share in shares:
+            piece.chunks += reads and share.number == 0
+            fields = {name: _bound(field_named(grid, name), share.part) for name in columns}
+            for strip in share.strips(reads):
+                with Shared() as indices:
+                    filler(BlockReader({dim: strip[dim] for dim in DIMS}, indices, piece, frozenset()), fields, 0)
+        return piece
+
+    return Chosen(grid, selection).work(task, ROW_TASK_CELLS, reads)
 
 
 def _add(total: Piece, piece: Piece) -> None:
