@@ -131,10 +131,12 @@ def test_unsafe_outputs_are_refused(con, paths, tmp_path, status, message):
     assert contents(paths) == {}
 
 
-def test_a_full_disk_or_no_permission_changes_nothing(paths, tmp_path):
+def test_a_full_disk_or_no_permission_changes_nothing(con, paths, tmp_path):
     def call(**changes):
         return f"FROM hail_ld_materialize({', '.join(quote_text(str(path)) for path in (paths | changes).values())})"
 
+    # The child cannot write numba's cache, so that is filled here.
+    con.sql(call(ld=tmp_path / "ld", status=tmp_path / "status"))
     paths["ld"].write_text("old")
     (locked := tmp_path / "locked").mkdir(0o500)
     unreadable = shutil.copytree(MATRIX, tmp_path / "ld.bm")
