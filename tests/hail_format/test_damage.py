@@ -170,6 +170,7 @@ def test_absurd_values(store, fails, virtual, encoded, length, error):
         ("hail_scan_matrixtable('{}/cohort.vds')", "variant_data"),
         ("'{}/cohort.vds'", "variant_entries"),
         ("hail_scan_table('{}')", "not a Hail Table"),
+        ("hail_scan_table('{}/variants.ht/rows')", "folder above it"),
         ("hail_globals('{}/absent.ht')", "does not exist"),
         ("hail_scan_table(NULL)", "as text"),
     ],

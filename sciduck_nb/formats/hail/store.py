@@ -35,6 +35,8 @@ class Store:
                 raise
             raise SourceError(_not_a_store(location)) from None
         with interpreting(self.file):
+            if "RVDSpec" in str(self.spec.get("name")):
+                raise SourceError(f"{location} is only a part of a Hail store. Give the folder above it.")
             if "file_version" not in self.spec:
                 raise SourceError(f"{location} has no file version. If Hail 0.1 wrote it, export it with that release.")
             number = self.spec["file_version"]
