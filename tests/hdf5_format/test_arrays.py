@@ -1,5 +1,6 @@
 """The array behind a dataset gives what h5py gives, however the dataset is stored."""
 
+import ctypes
 import pickle
 from dataclasses import dataclass
 
@@ -67,6 +68,13 @@ STORAGE = {
     "zstd": {"chunks": (7, 16, 30), "shuffle": True, **hdf5plugin.Zstd()},
     "blosc": {"chunks": (7, 16, 30), **hdf5plugin.Blosc()},
     "bitshuffle": {"chunks": (7, 16, 30), **hdf5plugin.Bitshuffle()},
+    "tiny shuffled chunks": {"chunks": (3, 2, 5), "compression": "gzip", "shuffle": True, "fletcher32": True},
+    "lz4": {"chunks": (7, 16, 30), **hdf5plugin.LZ4(nbytes=3000)},
+    "bzip2": {"chunks": (7, 16, 30), **hdf5plugin.BZip2()},
+    "blosc2": {"chunks": (7, 16, 30), **hdf5plugin.Blosc2()},
+    "snappy": {"chunks": (7, 16, 30), **hdf5plugin.Blosc(cname="snappy")},
+    "szip": {"chunks": (7, 16, 30), "compression": "szip", "fletcher32": True},
+    "scaled": {"chunks": (7, 16, 30), "scaleoffset": 0, **hdf5plugin.Zstd()},
 }
 
 
@@ -78,6 +86,38 @@ def test_every_storage_and_byte_order(tmp_path, opened, libver):
             file.create_dataset(name, data=values.astype([">f4", "<i2", ">u8"][number % 3]), **options)
     for name in STORAGE:
         assert_reads_like(opened(tmp_path / "a.h5", name), values)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [hdf5plugin.Bitshuffle(block, name) for block in (0, 8, 40_000) for name in ("lz4", "zstd", "none")]
+    + [hdf5plugin.LZ4(), hdf5plugin.LZ4(nbytes=999)],
+)
+def test_detector_filters_at_every_width_and_length(tmp_path, options):
+    """The first half does not compress, and some items are left over from the eights that bitshuffle takes."""
+    random, expected = np.random.default_rng(2), {}
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        for dtype, length in [("u1", 5), ("u1", 9001), (">u2", 8192), ("u4", 70_003), ("i8", 2055), ("V3", 4000)]:
+            data = random.integers(0, 256, length * np.dtype(dtype).itemsize, "u1")
+            data[len(data) // 2 :] //= 100
+            values = expected[f"{dtype} {length}"] = data.view(dtype)
+            file.create_dataset(f"{dtype} {length}", data=values, chunks=length, **options)
+    with Handles() as handles:
+        for name, values in expected.items():
+            assert_reads_like(open_array(handles, Hdf5File(LocalLocation(str(tmp_path / "a.h5"))), name), values)
+
+
+@pytest.mark.parametrize("chunks", [(2, 3), (30, 40)])
+def test_edge_chunks_that_are_stored_unfiltered(tmp_path, opened, chunks):
+    """h5py has no name for this option."""
+    values, properties = np.arange(61 * 82).reshape(61, 82), h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    properties.set_chunk(chunks)
+    assert ctypes.CDLL(h5py.h5p.__file__).H5Pset_chunk_opts(ctypes.c_int64(properties.id), 2) == 0
+    properties.set_shuffle()
+    with h5py.File(tmp_path / "a.h5", "w", libver="latest") as file:
+        h5py.h5d.create(file.id, b"x", h5py.h5t.STD_I64LE, h5py.h5s.create_simple(values.shape), properties)
+        file["x"][:] = values
+    assert_reads_like(opened(tmp_path / "a.h5", "x"), values)
 
 
 def test_unwritten_chunks_and_skipped_filters(tmp_path, opened):

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import zlib
 from pathlib import Path
 
 import h5py
@@ -197,10 +196,13 @@ def test_damage_that_hangs_or_crashes_the_library(tmp_path):
     fixtures, empty_object = Path(__file__).parents[2] / "fixtures", (b"GCOL", 16, bytes(16))
     write_virtual()
     sources = damage("a.h5", "sources.h5", b"part1.h5", 0, b"q")
+    fill = damage("a.h5", "fill.h5", b"\x01\x04\0\0\0\xff\xff\xff\xff", 4, b"\x01")
     write_sample(3)
     heap = damage("a.h5", "heap.h5", *empty_object)
     with h5py.File("a.h5", "w") as file:
-        file.attrs["title"] = "text"
+        file.attrs["title"], file["x"], file["scale"] = "text", [1], [2]
+        file["x"].dims[0].attach_scale(file["scale"])
+    region = damage("a.h5", "region.h5", b"DIMENSION_LIST", 25, b"\x01")
     kind = damage("a.h5", "kind.h5", b"title", 9, b"\x05")
     with WebServer(tmp_path) as server:
         steps = {
@@ -210,6 +212,8 @@ def test_damage_that_hangs_or_crashes_the_library(tmp_path):
             f"FROM '{damage(fixtures / 'netcdf/ocean.nc', 'a.nc', *empty_object)}'": "a.nc",
             f"FROM '{damage(fixtures / 'anndata/blood.h5ad', 'a.h5ad', *empty_object)}'": "a.h5ad",
             f"FROM h5_read('{sources}', 'x')": "sources.h5",
+            f"FROM h5_read('{fill}', 'x')": "fill.h5",
+            f"FROM h5_attributes('{region}', 'x')": "region.h5",
             f"FROM h5_attributes('{kind}', '/')": "kind.h5",
         }
         os.chmod("a.h5", 0)
@@ -242,14 +246,47 @@ def test_a_short_raw_file_is_named(rows):
         rows("FROM h5_read('a.h5', 'x')")
 
 
-@pytest.mark.parametrize("compression", ["gzip", "lzf"])
-def test_a_decompression_bomb_is_refused(rows, compression):
-    bomb = zlib.compress(bytes(20_000_000)) if compression == "gzip" else b"\0a" + b"\xe0\xff\0" * 100_000
+GZIP = {"compression": "gzip"}
+
+
+@pytest.mark.parametrize(
+    ("options", "dtype", "chunk"),
+    [
+        *[(options, "i4", 2000) for options in [GZIP, {"compression": "lzf"}, {"compression": "szip"}]],
+        *[(getattr(hdf5plugin, name)(), "i4", 2000) for name in ["Bitshuffle", "LZ4", "BZip2", "Zstd", "Blosc2"]],
+        *[(hdf5plugin.Blosc(name), "i4", 2000) for name in ["lz4", "snappy"]],
+        (GZIP, "i4", 100),
+        (GZIP, np.longdouble, 2000),
+        (GZIP, h5py.string_dtype(), 2000),
+    ],
+)
+def test_a_chunk_of_the_wrong_size_is_refused(rows, options, dtype, chunk):
+    """The library would unpack a bomb in full, and pad a short chunk with whatever is in memory."""
+    for length in [200_000] if np.dtype(dtype).hasobject else [200_000, 64]:
+        with h5py.File("a.h5", "w") as file:
+            other = file.create_dataset("other", data=np.zeros(length, "i4"), chunks=length, **options)
+            file.create_dataset("x", data=np.full(3950, "1").astype(dtype), chunks=chunk, **options)
+            file.flush()
+            mask, data = other.id.read_direct_chunk((0,))
+        with h5py.File("a.h5", "r+") as file:
+            file["x"].id.write_direct_chunk((0,), data, mask)
+        for swmr in (False, True):
+            with pytest.raises(Error, match="x in .*a.h5: (?!it needs)"):
+                rows(f"FROM h5_read('a.h5', 'x', swmr := {swmr})")
+
+
+@pytest.mark.parametrize("options", [hdf5plugin.Bitshuffle(), hdf5plugin.Bitshuffle(cname="zstd"), hdf5plugin.LZ4()])
+def test_a_damaged_length_in_a_detector_frame(rows, options):
+    """The plugins trust these lengths, and read past the chunk."""
     with h5py.File("a.h5", "w") as file:
-        dataset = file.create_dataset("x", (1000,), "i8", chunks=(1000,), compression=compression)
-        dataset.id.write_direct_chunk((0,), bomb)
-    with pytest.raises(Error, match="x in .*a.h5"):
-        rows("FROM h5_read('a.h5', 'x')")
+        file.create_dataset("x", data=np.arange(9000, dtype="i4") % 7, chunks=9000, **options)
+    with h5py.File("a.h5") as file:
+        _, data = file["x"].id.read_direct_chunk((0,))
+    for damaged in [data[:5], data[:-9], *(data[:place] + b"\x7f" + data[place + 1 :] for place in (0, 6, 12))]:
+        with h5py.File("a.h5", "r+") as file:
+            file["x"].id.write_direct_chunk((0,), damaged)
+        with pytest.raises(Error, match="x in .*a.h5"):
+            rows("FROM h5_read('a.h5', 'x')")
 
 
 def test_absurd_shapes_are_refused(rows):

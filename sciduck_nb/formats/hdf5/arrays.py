@@ -37,8 +37,8 @@ MOST_INDEXED = 16_384
 GROUP_BYTES = 256 << 10
 #: Remote chunks are fetched in runs of up to this decoded size, as long as this many runs remain to overlap.
 REMOTE_GROUP_BYTES, FEWEST_REMOTE_GROUPS = 4 << 20, 32
-#: The library is quicker than we are over a run of chunks smaller than this.
-TINY_CHUNK_BYTES = 4096
+#: A run of chunks smaller than this is read in one go, up to so many bytes.
+TINY_CHUNK_BYTES, MOST_RUN_BYTES = 4096, 64 << 20
 MOST_EDGES = 1 << 22
 MOST_CHUNK_BYTES = 4 << 30
 
@@ -60,9 +60,11 @@ def array_of(
     memory = memory or as_h5py_reads(found.id.get_type().encode())
     properties = found.id.get_create_plist()
     array = Hdf5Array(found, properties, label or found.label, memory, handles.is_at_rest(found.file))
-    if array.remote and array.chunks and (structures := handles.structures(found.file)) and not structures.base:
+    if array.chunks and (array.remote or array.filters) and (structures := handles.structures(found.file)):
         with suppress(*UNUSUAL):
-            array.layout = structures.layout(address_of(found.id))
+            layout = structures.layout(address_of(found.id))
+            array.plain_edges = layout[0] > 3 and bool(layout[2] & 1)
+            array.layout = layout if array.remote and not structures.base else b""
     is_text = array.stored.hasobject and len(array.shape) == 1 and found.id.get_type().get_class() == h5t.STRING
     if is_text and (structures := handles.structures(found.file)) and not structures.base:
         array.pointers = found.id.get_offset()  # None unless it is contiguous, written and in this file.
@@ -76,6 +78,8 @@ class Hdf5Array(ChunkedArray):
     spans_chunks = True
     #: For a contiguous list of variable-length strings, the address of their pointers.
     pointers: int | None = None
+    #: Whether the chunks at the edges may be stored unfiltered, by an option that h5py does not show.
+    plain_edges = True
 
     def __init__(self, found: Found, properties: Any, label: str, memory: Memory, at_rest: bool) -> None:
         dataset, layout = found.id, properties.get_layout()
@@ -88,6 +92,7 @@ class Hdf5Array(ChunkedArray):
         #: Only objects lie in heaps.
         self.native = not self.stored.hasobject or layout == h5d.VIRTUAL
         self.stamp = self.file.location.stamp() if self.at_rest and not (self.remote or self.file.swmr) else None
+        self.item_bytes: int = dataset.get_type().get_size()
         verbatim = not self.stored.hasobject and self.memory_type.equal(dataset.get_type())
         self.direct = verbatim and self.at_rest and filters.can_decode(self.filters)
         self.chunks: tuple[int, ...] = properties.get_chunk() if layout == h5d.CHUNKED else ()
@@ -167,6 +172,8 @@ class Hdf5Array(ChunkedArray):
         return HandlePool.of(shared).dataset(replace(self.file, native=self.native), self.path)
 
     def _read_by_library(self, box: Region, shared: Shared) -> np.ndarray:
+        if self.filters and self.at_rest:  # Asking for a chunk's bytes would make a writer flush it.
+            self._check_chunks(box, shared)
         filters.load_plugins(self.filters)
         shape = _shape(box)
         values = np.zeros(shape, self.stored)
@@ -180,6 +187,20 @@ class Hdf5Array(ChunkedArray):
                 filters.raise_if_missing(self.filters, self.label)
                 raise
         return values
+
+    def _check_chunks(self, box: Region, shared: Shared) -> None:
+        """Of objects the size is not known: they are stored as pointers of up to twice the size that h5py tells."""
+        exact = not self.stored.hasobject
+        size = math.prod(self.chunks) * self.item_bytes * (1 if exact else 2)
+        for corner, skipped, data in self._stored(list(itertools.product(*self._corners_along(box))), shared):
+            if not self._may_be_plain(corner, data):
+                filters.decode([data], filters.applied(self.filters, skipped), size, exact)
+
+    def _may_be_plain(self, corner: Corner, data: Any) -> bool:
+        if not (self.filters and self.plain_edges):
+            return False
+        at_edge = any(start + n > size for start, n, size in zip(corner, self.chunks, self.extent, strict=True))
+        return at_edge and (self.stored.hasobject or len(data) == math.prod(self.chunks) * self.item_bytes)
 
     def _read_strings(self, box: Region) -> np.ndarray | None:
         if self.pointers is None or _shape(box)[0] < strings.FEWEST_STRINGS:
@@ -240,7 +261,9 @@ class Hdf5Array(ChunkedArray):
     def _read_filtered(self, box: Region, shared: Shared) -> np.ndarray:
         along = self._corners_along(box)
         if self.chunk_bytes < TINY_CHUNK_BYTES and self._is_run(math.prod(map(len, along))):
-            return self._read_by_library(box, shared)
+            values = self._read_run(along, shared)
+            origin = [starts.start for starts in along]
+            return self._read_by_library(box, shared) if values is None else values[_relative(box, origin)]
         corners = list(itertools.product(*along))
         if self.indexed:
             corners = list(self._written(corners, shared))
@@ -255,6 +278,20 @@ class Hdf5Array(ChunkedArray):
                 chunk = shared.cached((id(self), "chunk", corner), lambda: read()[corner])  # noqa: B023
                 pieces[corner] = chunk[_relative(self._overlap(box, corner), corner)]
         return self._assemble(box, pieces, shared)
+
+    def _read_run(self, along: list[range], shared: Shared) -> np.ndarray | None:
+        """Whole tiny chunks, decoded together. None unless each of them went through every filter."""
+        counts, rank = list(map(len, along)), len(along)
+        if not self.direct or math.prod(counts) * self.chunk_bytes > MOST_RUN_BYTES:
+            return None
+        stored = self._stored(list(itertools.product(*along)), shared)
+        chunks = [data for corner, skipped, data in stored if not (skipped or self._may_be_plain(corner, data))]
+        if len(chunks) < math.prod(counts):
+            return None
+        data = filters.decode_joined(chunks, self.filters, self.chunk_bytes)
+        tiles = np.ndarray((*counts, *self.chunks), self.stored, data)
+        rows = np.moveaxis(tiles, range(rank), range(0, 2 * rank, 2))
+        return rows.reshape(*np.multiply(counts, self.chunks), *self.stored.shape)
 
     def _read_chunks(self, corners: list[Corner], shared: Shared) -> dict[Corner, np.ndarray]:
         box = tuple(slice(0, size) for size in self.extent)
@@ -279,15 +316,17 @@ class Hdf5Array(ChunkedArray):
     def _decode_all(self, corners: list[Corner], box: Region, shared: Shared) -> dict[Corner, np.ndarray]:
         """The part of the box in each of these chunks, leaving out any that only the library can tell."""
         pieces = {}
-        for corner, skipped, data in (self._fetch if self.indexed else self._look_up)(corners, shared):
-            # A dataset may store the chunks at its edges unfiltered, by an option that h5py does not show.
-            at_edge = any(start + n > size for start, n, size in zip(corner, self.chunks, self.extent, strict=True))
-            if not (self.filters and at_edge and len(data) == self.chunk_bytes):
-                values = np.ndarray(
-                    self.chunks, self.stored, filters.decode(data, self.filters, skipped, self.chunk_bytes)
-                )
-                pieces[corner] = values[_relative(self._overlap(box, corner), corner)]
+        for corner, skipped, data in self._stored(corners, shared):
+            if not self._may_be_plain(corner, data):
+                decoded = filters.decode([data], filters.applied(self.filters, skipped), self.chunk_bytes)
+                for chunk in decoded or ():
+                    values = np.ndarray(self.chunks, self.stored, chunk)
+                    pieces[corner] = values[_relative(self._overlap(box, corner), corner)]
         return pieces
+
+    def _stored(self, corners: list[Corner], shared: Shared) -> list[tuple[Corner, int, Any]]:
+        """The filter mask and bytes of those chunks that have been written."""
+        return (self._fetch if self.indexed else self._look_up)(corners, shared)
 
     def _fetch(self, corners: list[Corner], shared: Shared) -> list[tuple[Corner, int, Any]]:
         index = self._written(corners, shared)
@@ -306,7 +345,7 @@ class Hdf5Array(ChunkedArray):
             for corner in corners:
                 try:
                     stored.append((corner, *dataset.read_direct_chunk(corner)))
-                except (*H5_ERRORS, MemoryError):
+                except (*H5_ERRORS, MemoryError, SystemError):
                     # Unwritten, when h5py may get any size at all, or damaged. The library's own read tells which.
                     continue
         return stored

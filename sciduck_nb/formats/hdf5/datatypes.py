@@ -70,6 +70,8 @@ class _Parser:
     as_lists: bool
     pytables: bool
     depends_on_writer: bool = False
+    #: How many region references have been met.
+    regions: int = 0
 
     def kind(self, type: Any, depth: int) -> Kind:
         if depth > DEEPEST_TYPE:
@@ -92,7 +94,11 @@ class _Parser:
             if description(type)[1] & 15:
                 raise TypeError("it is damaged, being of variable length but neither a sequence nor a string")
             inner = type.get_super()
-            return values.Sequence(*_objects(_dtype_of(type)), self.kind(inner, depth + 1), _dtype_of(inner))
+            regions = self.regions
+            item = self.kind(inner, depth + 1)
+            if self.regions > regions:
+                raise TypeError("it is a sequence of region references, on which h5py crashes, or else damaged")
+            return values.Sequence(*_objects(_dtype_of(type)), item, _dtype_of(inner))
         if family in (h5t.BITFIELD, h5t.TIME):
             self.depends_on_writer = True
             order = ">" if description(type)[1] & 1 else "<"
@@ -106,6 +112,7 @@ class _Parser:
             return values.Opaque(np.dtype(f"V{size}"), type)
         if family == h5t.REFERENCE:
             kind = values.RegionReference if description(type)[1] else values.ObjectReference
+            self.regions += kind is values.RegionReference
             return kind(*_objects(_dtype_of(type)))
         return _complex(type)
 

@@ -212,8 +212,8 @@ class Handles:
 
     def member(self, file: Hdf5File, group: Any, name: bytes, address: int) -> Any:
         """Opens the target of a hard link."""
-        if not file.native and (structures := self.structures(file)) and structures.has_damaged_sources(address):
-            raise Damaged("the file is damaged, in the sources of a virtual dataset. Copy it again")
+        if not file.native and (structures := self.structures(file)) and structures.is_damaged_virtual(address):
+            raise Damaged("the file is damaged, in the sources or fill value of a virtual dataset. Copy it again")
         return h5o.open(group, name)
 
     def find(self, file: Hdf5File, path: str | bytes) -> Found:

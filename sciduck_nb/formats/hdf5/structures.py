@@ -13,8 +13,8 @@ from contextlib import suppress
 from typing import Any, BinaryIO
 
 UNUSUAL = (LookupError, ValueError, struct.error)
-DATASPACE, LINK_INFO, DATATYPE, LAYOUT, FILTERS, ATTRIBUTE = 0x01, 0x02, 0x03, 0x08, 0x0B, 0x0C
-CONTINUATION, SYMBOL_TABLE, ATTRIBUTE_INFO = 0x10, 0x11, 0x15
+DATASPACE, LINK_INFO, DATATYPE, OLD_FILL, FILL, LAYOUT, FILTERS = 0x01, 0x02, 0x03, 0x04, 0x05, 0x08, 0x0B
+ATTRIBUTE, CONTINUATION, SYMBOL_TABLE, ATTRIBUTE_INFO = 0x0C, 0x10, 0x11, 0x15
 #: In place of the number of a message whose body is kept elsewhere.
 SHARED = -1
 #: The starts of layout messages.
@@ -89,14 +89,21 @@ class Structures:
                 return body if number == LAYOUT else b""
         return b""
 
-    def has_damaged_sources(self, address: int) -> bool:
-        """Of a virtual dataset. The library looks at this checksum only after parsing, by when it has crashed."""
+    def is_damaged_virtual(self, address: int) -> bool:
+        """The library looks at the checksum of the sources only after parsing them, by when it has crashed.
+
+        If it then fails on the fill value, it keeps hold of our file object, and crashes at exit.
+        """
         layout = b""
         with suppress(*UNUSUAL):
             layout = self.layout(address)
-        if not layout.startswith(VIRTUAL) or layout.startswith(ALL_ONES, 2):
+        if not layout.startswith(VIRTUAL):
             return False
         try:
+            if not _has_sound_fill(list(self.messages(address))):
+                return True
+            if layout.startswith(ALL_ONES, 2):
+                return False
             return not has_right_checksum(self.heap_object(*struct.unpack_from("<QI", layout, 2)))
         except UNUSUAL:
             return True
@@ -113,6 +120,24 @@ class Structures:
                 place += 16 + (size + 7 & ~7)
             self._heap = address, objects
         return self._heap[1][index]
+
+
+def _has_sound_fill(messages: list[tuple[int, bytes]]) -> bool:
+    """Whether each fill value is empty or has the size of the type, and is all there."""
+    type = dict(messages).get(DATATYPE)
+    for number, body in messages:
+        if number == SHARED and type and not body.startswith(b"\x03\x01"):
+            return False  # Only a type is ever shared other than through the file's table of messages.
+        if number == FILL:
+            if body[0] not in (1, 2, 3) or (body[0] == 3 and body[1] >> 6):
+                return False
+            is_given, start = (body[1] & 0x20, 2) if body[0] == 3 else (body[3], 4)
+            body = body[start:] if is_given else bytes(4)
+        if number in (FILL, OLD_FILL):
+            (size,) = struct.unpack_from("<I", body)
+            if size > len(body) - 4 or (number == OLD_FILL and type and size and body[:4] != type[4:8]):
+                return False
+    return True
 
 
 def has_right_checksum(data: bytes) -> bool:
