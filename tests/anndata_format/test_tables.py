@@ -77,6 +77,11 @@ def test_the_bare_name_is_the_smallest_table_with_the_columns(con):
     con.register("a", sample())
     assert con.sql("SELECT count(obs), count(cell_type) > 0 FROM a").fetchall() == [(61, True)]
     assert con.sql("SELECT count(mito) FROM a").fetchall() == [(43,)]
+    assert con.sql("SELECT count(n_counts) FROM a WHERE obs LIKE 'cell%'").fetchall() == [(61,)]
+    assert con.sql("SELECT count(n_counts) FROM a WHERE weight > 0").fetchall() == [(43,)]
+    assert con.sql("SELECT count(obs) FROM a WHERE weight > 0").fetchall() == [(61 * 43,)]
+    with pytest.raises(SqlError, match="both obs and var"):
+        con.sql("SELECT n_counts FROM a")
     assert con.sql("SELECT count(*) FROM a WHERE counts >= 0 AND var = 'CD3E'").fetchall() == [(61,)]
 
 

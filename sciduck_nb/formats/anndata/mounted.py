@@ -51,7 +51,9 @@ class Mounted(Collection):
             matrix = self.atlas.mounted_table("X")
             if self.atlas.modalities():
                 return super().choose(names, star)
-            axes = [axis for axis in ("obs", "var") if names & self._columns_of(axis)]
+            named = {axis: names & self._columns_of(axis) for axis in ("obs", "var")}
+            # A name that both frames have, as scanpy's total_counts is, goes with the names beside it.
+            axes = [axis for axis, own in named.items() if own and own == named["obs"] | named["var"]]
             reads_matrix = matrix and names & {fold_case(member.name) for member in matrix.members}
         if matrix and (star or reads_matrix or len(axes) != 1):
             return "X"
