@@ -63,6 +63,9 @@ FURTHER = [
     "SELECT kind, mito, avg(X), count(*) FROM a.X JOIN (VALUES ('cell1', 1), ('cell1', 1), ('cell2', 1), ('cell4', 2),"
     " ('cell5', 1), ('cell6', 1), ('cell6', 2)) t(obs, kind) USING (obs) GROUP BY ALL",
     "SELECT obs, cell_type, n_counts, batch, doublet FROM a.obs",
+    "SELECT var, sum((counts - 3) * 5000000000), avg(counts * -5000000000), sum(counts::BIGINT) FROM a.X GROUP BY var",
+    "SELECT obs, mito, max(DATE '2020-01-01' + nullif(counts, 0)), stddev(nullif(X, 1.5)), min(X * 'nan'::FLOAT)"
+    " FROM a.X GROUP BY ALL",
     "SELECT cell_type, avg(n_counts), sum(batch), count(doublet) FROM a.obs GROUP BY ALL",
 ]
 

@@ -10,6 +10,7 @@ import numpy as np
 import sciduck_nb.scan.sparse  # noqa: F401 (registers the scans)
 from sciduck_nb.errors import ReadError, SourceError
 from sciduck_nb.formats.anndata.elements import read_whole
+from sciduck_nb.formats.hdf5.filters import scratch
 from sciduck_nb.scan.blocks import cut
 from sciduck_nb.scan.executor import Cancelled
 from sciduck_nb.scan.reading import _read_checked, read_positions
@@ -91,7 +92,8 @@ class CompressedMatrix(SparseMatrix):
         return stops - starts
 
     def chunk_counts(self, lines: Positions, across: Positions) -> tuple[int, int]:
-        starts, stops = self._bounds(lines)
+        is_run = isinstance(lines, range) and len(lines)
+        starts, stops = self.indptr[[[lines[0]], [lines[-1] + 1]]] if is_run else self._bounds(lines)
         starts, stops = starts[stops > starts], stops[stops > starts]
         planned = total = 0
         for (edges,) in filter(None, (self.data.edges, self.indices.edges)):
@@ -126,7 +128,7 @@ class CompressedMatrix(SparseMatrix):
         if shared.stopped:
             raise Cancelled
         starts, stops, ranges = self._ranges(lines)
-        indices, data = (_read_ranges(array, ranges, shared, tally) for array in (self.indices, self.data))
+        indices = _read_ranges(self.indices, ranges, shared, tally)
         indices = _read_only(indices if indices.dtype in (np.int32, np.int64) else indices.astype(np.int64))
         if places is None:
             bad, ordered = kernels.survey(starts, stops, indices, self.width)
@@ -140,7 +142,7 @@ class CompressedMatrix(SparseMatrix):
             )
         if not ordered:
             self._check_present(lines, starts, stops, indices)
-        indptr = np.append(0, np.cumsum(stops - starts))
+        indptr, data = np.append(0, np.cumsum(stops - starts)), _read_ranges(self.data, ranges, shared, tally)
         if places is not None:
             indptr, indices, offsets = picked
             data = data.take(offsets)
@@ -186,7 +188,10 @@ def _read_ranges(array: ChunkedArray, ranges: list[range], shared: Shared, tally
     tally.chunks += sum(own.chunks for _, own in found)
     tally.bytes += sum(own.bytes for _, own in found)
     parts = [values for values, _ in found]
-    return np.ascontiguousarray(parts[0]) if len(parts) == 1 else np.concatenate([np.empty(0, array.dtype), *parts])
+    if len(parts) == 1:
+        return np.ascontiguousarray(parts[0])
+    whole = scratch(sum(map(len, parts)) * array.dtype.itemsize).view(array.dtype)
+    return np.concatenate(parts, out=whole) if parts else whole
 
 
 def _read_span(array: ChunkedArray, span: range, shared: Shared, tally: Piece) -> np.ndarray:

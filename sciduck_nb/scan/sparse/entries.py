@@ -48,6 +48,14 @@ class Sweep:
         self.lines, self.across = selection.positions[self.major], selection.positions[self.minor]
         self.dense = frozenset(field.name for field in fields if len(field.dims) == 2 and not is_sparse(field))
 
+    @classmethod
+    def of(
+        cls, grid: Grid, selection: Selection, fields: Sequence[Field], leading: Sequence[Field] = ()
+    ) -> Sweep | None:
+        """Unless others lead, the matrices among the fields do. None for a scan that involves no matrix."""
+        leading = leading or list(filter(is_sparse, fields))
+        return cls(grid, selection, leading, fields) if leading else None
+
     def read_weights(self, lines: Positions) -> np.ndarray:
         """How many values each line makes us read."""
         base = np.full(len(lines), 1 + len(self.across) * len(self.dense))

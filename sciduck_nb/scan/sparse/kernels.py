@@ -143,3 +143,48 @@ def scatter_sums(
                     count_part[state] += 1
             elif count_down:
                 count_part[state] -= 1
+
+
+@_kernel
+def scatter_counts(indptr: Array, indices: Array, bases: Array, states: Any, counts: Array) -> None:
+    for line in np.argsort(bases):
+        count_part = counts[bases[line] :]
+        for index in indices[indptr[line] : indptr[line + 1]]:
+            count_part[np.uintp(index if states is None else states[np.uintp(index)])] += 1
+
+
+@_kernel
+def scatter_moments(
+    values: Array, valid: Any, keep_nan: bool, indptr: Array, indices: Array, bases: Array, states: Any,
+    counts: Array, shifts: Array, totals: Array, squares: Array,
+) -> None:  # fmt: skip
+    """As `add_moments` in scan/kernels.py, to the states that `scatter_sums` would choose."""
+    for line in np.argsort(bases):
+        for entry in range(np.uintp(indptr[line]), np.uintp(indptr[line + 1])):
+            value = np.float64(values[entry])
+            if (keep_nan or value == value) and (valid is None or valid[entry]):
+                state = np.uintp(bases[line] + (indices[entry] if states is None else states[indices[entry]]))
+                if counts[state] == 0:
+                    shifts[state] = value
+                difference = value - shifts[state]
+                counts[state] += 1
+                totals[state] += difference
+                squares[state] += difference * difference
+
+
+@_kernel
+def scatter_highest(
+    bits: Array, valid: Any, keep_nan: bool, indptr: Array, indices: Array, bases: Array, states: Any,
+    layout: Array, highest: Array,
+) -> None:  # fmt: skip
+    """As `raise_highest` in scan/kernels.py, to the states that `scatter_sums` would choose."""
+    integer = highest.dtype.type
+    magnitude, infinity, flip, empty = layout[0], layout[1], layout[2], layout[3]
+    nan_key = integer((magnitude - 1) ^ flip) if keep_nan else empty
+    for line in np.argsort(bases):
+        for entry in range(np.uintp(indptr[line]), np.uintp(indptr[line + 1])):
+            if valid is None or valid[entry]:
+                key = integer((bits[entry] ^ magnitude if bits[entry] < 0 else bits[entry]) ^ flip)
+                key = nan_key if integer(bits[entry] & magnitude) > infinity else key
+                state = np.uintp(bases[line] + (indices[entry] if states is None else states[indices[entry]]))
+                highest[state] = max(highest[state], key)

@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -41,16 +41,29 @@ _PASSED = Measure(CELLS, pa.bool_(), frozenset({"sum"}))
 @partial_work.register
 def _(grid: SparseGrid, selection: Selection, reduction: Reduction) -> Work:
     folder = EntryFolder(grid, selection, reduction)
-    fields, leading = list(folder.fields.values()), deciding_fields(grid, selection)
-    matrices = list(filter(is_sparse, fields))
-    if not selection.count or not (leading or matrices):
+    leading = deciding_fields(grid, selection)
+    if not selection.count or not (sweep := Sweep.of(grid, selection, list(folder.fields.values()), leading)):
         return partial_work.dispatch(Grid)(Grid(grid.label, grid.sizes, grid.columns), selection, reduction)
-    sweep = Sweep(grid, selection, leading or matrices, fields)
     folder.has_zeros = not leading
     if folder.has_zeros and (sweep.dense or not folder.separate_zeros(selection)):
         return sweep.work(partial_work(sweep.as_dense(grid), selection, reduction).tasks)
     states = math.prod(len(classes.representatives) for classes in folder.reduction.classes.values())
     return sweep.work(folder.tasks(sweep), (24 << 20) + min(states, MOST_STATES) * 16 * len(folder.schema))
+
+
+class _Census(NamedTuple):
+    """The classes that some positions fall in, how many fall in each, and each position's place among them."""
+
+    classes: np.ndarray
+    sizes: np.ndarray
+    places: np.ndarray
+
+    @classmethod
+    def of(cls, ids: np.ndarray) -> _Census:
+        """As `np.unique`, with no sort."""
+        above = ids - (lowest := ids.min())
+        sizes = np.bincount(above)
+        return cls(np.flatnonzero(sizes) + lowest, sizes[sizes > 0], np.cumsum(sizes > 0, dtype=np.int32)[above] - 1)
 
 
 class EntryFolder(Folder):
@@ -120,6 +133,7 @@ class EntryFolder(Folder):
 
     def tasks(self, sweep: Sweep) -> Iterator[Task]:
         classes = self.reduction.classes
+        across = _Census.of(classes[sweep.minor].of(sweep.across))
         width = len(classes[sweep.minor].representatives)
         height = min(len(classes[sweep.major].representatives), max(1, MOST_STATES // width))
         total = int(sweep.read_weights(sweep.lines).sum())
@@ -130,16 +144,18 @@ class EntryFolder(Folder):
         budget = SLAB_ENTRIES if any(m.remote for m in sweep.matrices.values()) else total // shares + 1
         for band in _bands(sweep.lines, classes[sweep.major].of(sweep.lines) // height):
             for lines in runs(band, sweep.read_weights(band), max(budget, FEWEST_TASK_ENTRIES, 8 * repeated)):
-                yield partial(self.fold_lines, sweep, lines)
+                yield partial(self.fold_lines, sweep, lines, across)
 
-    def fold_lines(self, sweep: Sweep, lines: Positions, shared: Shared) -> Piece:
-        piece, classes = Piece(), self.reduction.classes
-        tall, heights = np.unique(classes[sweep.major].of(lines), return_counts=True)
-        wide, states, widths = np.unique(classes[sweep.minor].of(sweep.across), return_inverse=True, return_counts=True)
+    def fold_lines(self, sweep: Sweep, lines: Positions, across: _Census, shared: Shared) -> Piece:
+        piece = Piece()
+        tall, heights, rows = _Census.of(self.reduction.classes[sweep.major].of(lines))
+        wide, widths, states = across
         if self.relay:
             self.relay.start(tall.tobytes())
-        covered, cells = {sweep.major: tall, sweep.minor: wide}, np.outer(heights, widths).reshape(-1)
-        scattered, lookup = len(wide) > 1, None if len(wide) == len(states) else states.astype(np.int32)
+        covered = {sweep.major: tall, sweep.minor: wide}
+        cells, entries = counts = np.zeros((2, len(tall) * len(wide)), np.int64)
+        cells[:] = np.outer(heights, widths).reshape(-1)
+        scattered, lookup = len(wide) > 1, None if len(wide) == len(states) else states
         measures, zeros = [*self.reduction.measures, _PASSED], self._zeros_by_state(covered, shared)
         *accumulators, passed = (
             EntryAccumulator(measure, len(cells), scattered, one, sees_all=not self.comparisons)
@@ -148,22 +164,20 @@ class EntryFolder(Folder):
         masked = bool(self.comparisons or self.reduction.mask_sql)
         active = [*accumulators, passed] if masked else accumulators
         counts_stored = any(one.needs_unstored for one in active) or not (masked or self.has_zeros)
-        stored = EntryAccumulator(_PASSED, len(cells), scattered, None)
         weights = sweep.kept_weights(lines) + sweep.read_weights(lines) // 64
         for run in runs(lines, weights, SLAB_ENTRIES):
             if shared.stopped:
                 return piece
             reader = sweep.reader(run, shared, piece)
+            bases, rows = rows[: len(run)].astype(np.int64) * len(wide), rows[len(run) :]
             if reader.size:
-                bases = tall.searchsorted(classes[sweep.major].of(run)) * len(wide)
                 route: Any = EntryRoute(reader.cells, bases, lookup, scattered)
                 self._add(reader, route, list(accumulators), passed)
                 if counts_stored:
-                    stored.add(np.zeros(reader.size, bool), None, True, route)
+                    route.count(entries)
 
-        if self.relay and not self.relay.finish(tall.tobytes(), cells, [*active, stored]):
+        if self.relay and not self.relay.finish(tall.tobytes(), counts, active):
             return piece
-        entries = stored.arrays.get("count", np.zeros_like(cells))
         for accumulator in active:
             accumulator.add_zeros(cells, cells - entries)
         if masked:

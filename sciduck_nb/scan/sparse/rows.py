@@ -21,13 +21,11 @@ from sciduck_nb.tables.sparse import SparseGrid, is_sparse
 @row_work.register
 def _(grid: SparseGrid, selection: Selection, columns: Sequence[str]) -> Work:
     maker = EntryRows(grid, selection, columns)
-    fields, leading = maker.fields_read(), deciding_fields(grid, selection)
-    matrices = list(filter(is_sparse, fields))
-    if not leading and not matrices:
+    leading = deciding_fields(grid, selection)
+    ranked = [maker.ranked] if maker.ranked and is_sparse(maker.ranked) else []
+    if not (sweep := Sweep.of(grid, selection, maker.fields_read(), leading or ranked)):
         return row_work.dispatch(Grid)(grid, selection, columns)
     budget = 4 * SMALLEST_CELLS if selection.limited else TARGET_CELLS
-    ranked = [maker.ranked] if maker.ranked and is_sparse(maker.ranked) else []
-    sweep = Sweep(grid, selection, leading or ranked or matrices, fields)
     if not leading and not ranked:
         return sweep.work(row_work(sweep.as_dense(grid, budget), selection, columns).tasks)
     weights = sweep.kept_weights(sweep.lines) + sweep.read_weights(sweep.lines) // 8
@@ -37,10 +35,8 @@ def _(grid: SparseGrid, selection: Selection, columns: Sequence[str]) -> Work:
 
 @dense_layout.register
 def _(grid: SparseGrid, selection: Selection, columns: Sequence[str]) -> tuple[Layout, Work]:
-    fields = [field_named(grid, name) for name in columns]
-    if not (matrices := list(filter(is_sparse, fields))):
+    if not (sweep := Sweep.of(grid, selection, [field_named(grid, name) for name in columns])):
         return dense_layout.dispatch(Grid)(grid, selection, columns)
-    sweep = Sweep(grid, selection, matrices, fields)
     return dense_layout(sweep.as_dense(grid), selection, columns)[0], sweep.work([])
 
 

@@ -24,7 +24,7 @@ def runs(lines: Positions, weights: np.ndarray, budget: int) -> Iterator[Positio
     totals = np.cumsum(weights)
     count = min(len(lines), -(-int(totals[-1]) // max(budget, 1)))
     cuts = totals.searchsorted(np.arange(1, count) * (totals[-1] / max(count, 1)), "right")
-    for start, stop in itertools.pairwise(np.unique([0, *cuts, len(lines)]).tolist()):
+    for start, stop in itertools.pairwise(dict.fromkeys([0, *cuts.tolist(), len(lines)])):
         part = lines[start:stop]
         yield part if isinstance(part, range) else compact(part)
 

@@ -6,7 +6,6 @@ import threading
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,14 +27,23 @@ class EntryRoute:
     #: False when all the entries of a line share a state.
     scattered: bool
 
-    @cached_property
-    def segments(self) -> Route:
-        indptr, indices = self.cells[:2]
-        if not self.scattered:
-            return Route(_ONE_ROW, indptr[:-1].copy(), indptr[1:].copy(), self.bases, False)
-        targets = np.repeat(self.bases, np.diff(indptr)) + (indices if self.states is None else self.states[indices])
-        bounds = np.arange(len(targets) + 1)
-        return Route(_ONE_ROW, bounds[:-1], bounds[1:], targets, True)
+    @property
+    def by_line(self) -> Route:
+        """For entries that are not scattered."""
+        return Route(_ONE_ROW, self.cells.indptr[:-1].copy(), self.cells.indptr[1:].copy(), self.bases, False)
+
+    @property
+    def by_entry(self) -> tuple[Any, ...]:
+        return *map(_read_only, self.cells[:2]), self.bases, self.states
+
+    def count(self, counts: np.ndarray) -> None:
+        """Add one to each entry's state."""
+        from sciduck_nb.scan.sparse import kernels
+
+        if self.scattered:
+            kernels.scatter_counts(*self.by_entry, counts)
+        else:
+            np.add.at(counts, self.bases, np.diff(self.cells.indptr))
 
 
 @dataclass
@@ -53,11 +61,9 @@ class EntryAccumulator(Accumulator):
         """`sees_all` promises that every entry is added, also those that do not count."""
         super().__init__(measure, size)
         self.zeros = zeros if zeros is not None and zeros.counted.any() else None
-        splits = measure.splits_sum and "sum" in measure.states
-        self.scatters = scattered and measure.states <= {"count", "sum"} and not splits
-        self.scatters &= self.original.kind not in "Mm"
+        adds_nothing = zeros and zeros.counted.all() and measure.states <= {"count", "sum"} and not zeros.values.any()
         #: Zeros that all count and add nothing need not be told from entries: the count starts from all the cells.
-        self.counts_down = bool(sees_all and self.scatters and zeros and zeros.counted.all() and not zeros.values.any())
+        self.counts_down = bool(sees_all and scattered and adds_nothing)
 
     @property
     def needs_unstored(self) -> bool:
@@ -66,25 +72,33 @@ class EntryAccumulator(Accumulator):
     def add(self, values: np.ndarray, valid: np.ndarray | None, keep_nan: bool, route: Any) -> None:
         from sciduck_nb.scan.sparse import kernels
 
-        if not self.scatters:
-            return super().add(values, valid, keep_nan, route.segments)
-        kernels.scatter_sums(
-            _read_only(np.ascontiguousarray(values, self.original).view(self.dtype)),
-            None if valid is None else _read_only(valid),
-            keep_nan,
-            *map(_read_only, route.cells[:2]),
-            route.bases,
-            route.states,
-            self.counts_down,
-            self._array("count", np.int64),
-            self._array("sum", np.float64 if self.is_float else np.int64),
-        )
+        if not route.scattered:
+            return super().add(values, valid, keep_nan, route.by_line)
+        values, states = np.ascontiguousarray(values, self.original), self.measure.states
+        if self.original.kind in "Mm":
+            valid = ~np.isnat(values) if valid is None else valid & ~np.isnat(values)
+        values = _read_only(values.view(self.dtype))
+        common = None if valid is None else _read_only(valid), keep_nan, *route.by_entry
+        if self.adds_up:
+            parts = {("count", "sum"): values}
+            if self.measure.splits_sum and "sum" in states:
+                parts = {("count", "sum"): values & 0xFFFFFFFF, ("unused", "carry"): values >> 32}
+            for (count, total), part in parts.items():
+                sums = self._array(count, np.int64), self._array(total, np.float64 if self.is_float else np.int64)
+                if total == "sum" or part.any():
+                    kernels.scatter_sums(_read_only(part), *common, self.counts_down, *sums)
+        if "moments" in states:
+            moments = [self._array(name, np.float64) for name in ("shift", "shifted", "shifted_squares")]
+            kernels.scatter_moments(values, *common, self._array("moment_count", np.int64), *moments)
+        for state in states & {"min", "max"}:
+            layout = self._layout(state)
+            kernels.scatter_highest(values.view(self.bits), *common, layout, self._array(state, self.bits, layout[3]))
 
     def add_zeros(self, cells: np.ndarray, unstored: np.ndarray) -> None:
         """Complete the states, given how many cells each has in all and how many of those were not added."""
         if self.counts_down:
-            self._array("count", np.int64)[:] += cells
-            self._array("sum", np.float64 if self.is_float else np.int64)
+            self.prepare()
+            self.arrays["count"] += cells
         elif self.zeros is not None:
             once = Accumulator(self.measure, self.size)
             each_to_its_own = Route(_ONE_ROW, _ONE_ROW, np.array([self.size]), _ONE_ROW, True)
@@ -133,14 +147,14 @@ class Relay:
         with self._lock:
             self._running[key] += 1
 
-    def finish(self, key: bytes, cells: np.ndarray, accumulators: Sequence[EntryAccumulator]) -> bool:
+    def finish(self, key: bytes, counts: np.ndarray, accumulators: Sequence[EntryAccumulator]) -> bool:
         """Add to these what earlier tasks left. False if they are in turn left to a task that is still running."""
         with self._lock:
             if held := self._held.pop(key, None):
-                cells += held[0]
+                counts += held[0]
                 for own, other in zip(accumulators, held[1], strict=True):
                     own.merge(other)
             self._running[key] -= 1
             if self._running[key]:
-                self._held[key] = cells, accumulators
+                self._held[key] = counts, accumulators
             return not self._running[key]
