@@ -53,7 +53,7 @@ def _describe(binding: Binding, needed: set[str] | None) -> str:
     if isinstance(scan.table, Grid) and scan.selection is not None:
         sizes = scan.table.sizes
         kept = [f"{dim} {len(along):,} of {sizes[dim]:,}" for dim, along in scan.selection.positions.items()]
-        lines.append(f"  positions: {listed(kept)}")
+        lines.append(f"positions: {listed(kept)}")
         if tests := [f"{test.column} {test.operator} {test.value}" for test in scan.selection.comparisons]:
-            lines.append(f"  tested on each chunk: {listed(tests)}")
-    return "\n".join(lines)
+            lines.append(f"tested on each chunk: {listed(tests)}")
+    return "\n  ".join(filter(None, [*lines, scan.remark]))

@@ -12,6 +12,7 @@ import pyarrow as pa
 from sciduck_nb.plan.aggregates import SIZE, Aggregates
 from sciduck_nb.plan.classes import Keys, Unfoldable
 from sciduck_nb.plan.frame import Condition, Frame, is_special
+from sciduck_nb.plan.shorthand import orders_by_all
 from sciduck_nb.plan.view import SOURCE, source_columns
 from sciduck_nb.scan.partials import CELLS, Classes
 from sciduck_nb.scan.reading import loaded, read_positions
@@ -67,7 +68,7 @@ def _check_shape(frame: Frame) -> None:
     if any(leaf.view is None and leaf.types is None for leaf in frame.leaves):
         raise Unfoldable("it is in a lateral join")
     for part in tree.parts(node):
-        if part["class"] in ("STAR", "POSITIONAL_REFERENCE") and not _orders_by_all(node, part):
+        if part["class"] in ("STAR", "POSITIONAL_REFERENCE") and not orders_by_all(node, part):
             raise Unfoldable("the query uses * or COLUMNS")
         if part["class"] == "SUBQUERY" and not frame.context.stands_alone(part):
             raise Unfoldable("a subquery refers to its rows")
@@ -88,11 +89,6 @@ def _survives_padding(frame: Frame) -> bool:
             if first is None or first["class"] != "COLUMN_REF" or frame.label_dims(frame.lower(first)) is not None:
                 return False
     return True
-
-
-def _orders_by_all(node: Node, star: Node) -> bool:
-    order = tree.modifier(node, "ORDER")
-    return order is not None and order["orders"][0]["expression"] is star and not star.get("expr")
 
 
 class Fold:

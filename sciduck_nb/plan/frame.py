@@ -10,7 +10,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from sciduck_nb.plan.view import SOURCE, Opaque, View, source_columns, substitute
+from sciduck_nb.plan.view import SOURCE, Opaque, View, source_columns, substitute, view_of
 from sciduck_nb.sql import tree
 from sciduck_nb.sql.definitions import Definitions
 from sciduck_nb.sql.render import Ctes, Prober, frame_ref, typed
@@ -28,6 +28,8 @@ class Context:
     prober: Prober
     definitions: Definitions
     ctes: Ctes
+    #: True for `explain`, which should not wait for work that only makes the query faster.
+    only_describes: bool = False
 
     def attempt(self, method: Any, node: Node) -> Any:
         """A probe's answer, or None if it fails. The query itself then decides whether that is an error."""
@@ -121,6 +123,13 @@ class Frame:
         #: Whether every row that reaches WHERE holds a row of this source, never NULL padding or a sample.
         self.is_preserved = True
         self.conditions = list(self._conditions())
+
+    @classmethod
+    def over(cls, ref: Ref, context: Context) -> Frame:
+        """Of a query that selects all of one source, or of a view of one."""
+        node = tree.star(ref)
+        leaf = Leaf(node, "from_table", 0, view_of(ref, context.definitions), context)
+        return cls(node, [leaf], leaf, context)
 
     def lower(self, expression: Node) -> Node | None:
         """The expression over the source's own columns and other tables', or None if it is not row-wise."""

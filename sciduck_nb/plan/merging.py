@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from sciduck_nb.plan.comparisons import is_constant
 from sciduck_nb.plan.frame import Context
+from sciduck_nb.plan.shorthand import spelled_out_star
 from sciduck_nb.plan.view import Opaque, is_simple, substitute, table_uses, view_of
 from sciduck_nb.sql import tree
 from sciduck_nb.sql.scope import leaf_slots
@@ -65,7 +66,7 @@ def _merge(node: Node, context: Context) -> None:
     shown, below = (context.prober.columns(query["from_table"], context.ctes) for query in (node, inner))
     if shown is None or below is None:
         raise Opaque
-    items = [column for item in inner["select_list"] for column in _spelled_out(item, inner, context)]
+    items = [column for item in inner["select_list"] for column in spelled_out_star(item, inner, context)]
     outputs = dict(zip(shown, items, strict=False))
     moved = [*items, *tree.conjuncts(inner["where_clause"])]
     if len(shown) != len(items) or _bare_names(moved) - below.keys():
@@ -102,22 +103,6 @@ def _merge(node: Node, context: Context) -> None:
         tree.overwrite(expression, substitute(expression, meaning))
     conditions = tree.conjuncts(inner["where_clause"]) + tree.conjuncts(node["where_clause"])
     node.update(select_list=selected, from_table=inner["from_table"], where_clause=tree.all_of(conditions))
-
-
-def _spelled_out(item: Node, inner: Node, context: Context) -> list[Node]:
-    if item["class"] != "STAR":
-        return [item]
-    found = context.prober.bind(tree.select([item], inner["from_table"]), context.ctes)
-    if found is None or item["columns"] or item.get("expr") or item["replace_list"] or item["rename_list"]:
-        raise Opaque
-    if item["relation_name"] or len(set(map(fold_case, found.names))) == len(found.names):
-        return [tree.column(*filter(None, [item["relation_name"]]), name) for name in found.names]
-    # Both sides of an ON have its columns. Should USING or EXCLUDE have dropped some, the count will not match.
-    aliases = [tree.alias_of(holder[slot]) for holder, slot in leaf_slots(inner, "from_table")]
-    if not all(aliases):
-        raise Opaque
-    stars = [{**tree.expression("*"), "relation_name": alias} for alias in aliases]
-    return [column for star in stars for column in _spelled_out(star, inner, context)]
 
 
 def _bare_names(expressions: list[Node]) -> set[str]:

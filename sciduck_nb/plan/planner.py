@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from sciduck_nb.plan import records, select, zeros
+from sciduck_nb.plan.alignment import align
 from sciduck_nb.plan.fold import fold
 from sciduck_nb.plan.frame import Context, Frame, Leaf
 from sciduck_nb.plan.joins import prune_by_joins
@@ -67,20 +68,24 @@ def _optimize_nested(node: Node, context: Context, folds: bool) -> None:
             optimize(ref["query"], context, folds)
 
 
-def _optimize_select(node: Node, context: Context, folds: bool) -> None:
-    places = list(leaf_slots(node, "from_table"))
-    if folds:
-        spell_out_columns(node, context)
-    simple = [view_of(holder[slot], context.definitions) is not None for holder, slot in places]
-    _optimize_nested(node, context, folds)
+def _frames(node: Node, simple: list[bool], context: Context) -> list[Frame]:
     leaves = [
         Leaf(holder, slot, number, view_of(holder[slot], context.definitions) if simple[number] else None, context)
-        for number, (holder, slot) in enumerate(places)
+        for number, (holder, slot) in enumerate(leaf_slots(node, "from_table"))
     ]
     for leaf in leaves[1:]:
         if leaf.view and _may_be_lateral(leaf.view, context):
             leaf.view = None
-    frames = [Frame(node, leaves, leaf, context) for leaf in leaves if leaf.view]
+    return [Frame(node, leaves, leaf, context) for leaf in leaves if leaf.view]
+
+
+def _optimize_select(node: Node, context: Context, folds: bool) -> None:
+    if folds:
+        spell_out_columns(node, context)
+    simple = [view_of(holder[slot], context.definitions) is not None for holder, slot in leaf_slots(node, "from_table")]
+    _optimize_nested(node, context, folds)
+    while merged := align(frames := _frames(node, simple, context)):
+        simple[merged.number : merged.number + 2] = [True]
     grids = [frame for frame in frames if isinstance(frame.table, Grid)]
     for frame in frames:
         frame.scan.columns_used = source_columns([*frame.mentioned().values(), *frame.view.filters])
@@ -93,7 +98,7 @@ def _optimize_select(node: Node, context: Context, folds: bool) -> None:
             continue
         if isinstance(frame.table, Records):
             records.narrow(frame)
-        elif len(leaves) > 1:
+        elif len(frame.leaves) > 1:
             prune_by_joins(frame)
         select.limit(frame)
     select.drop_applied(grids, node)
@@ -111,4 +116,4 @@ def _may_be_lateral(view: View, context: Context) -> bool:
 
 
 def _size(frame: Frame) -> int:
-    return frame.scan.selection.count if frame.scan.selection else frame.table.row_count
+    return frame.scan.row_estimate

@@ -29,6 +29,7 @@ def select(frame: Frame) -> None:
     selection = Selection.of(frame.table)
     by_dims: dict[tuple[str, ...], list[Condition]] = defaultdict(list)
     for condition in frame.conditions:
+        condition.applied = False  # A frame is selected afresh after a join turns out not to align.
         if condition.lowered is None or not condition.required or condition.others:
             continue
         dims = frame.label_dims(condition.lowered)

@@ -1,4 +1,4 @@
-"""Writes out macros and COLUMNS(...), which hide from a fold what is aggregated."""
+"""Writes out macros, `*` and COLUMNS(...), which hide from the planner what is used."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from sciduck_nb.plan.frame import Context
 from sciduck_nb.plan.view import Opaque, substitute, view_of
 from sciduck_nb.sql import tree
 from sciduck_nb.sql.definitions import builtins
+from sciduck_nb.sql.scope import leaf_slots
 from sciduck_nb.sql.tree import Node
 from sciduck_nb.tables import fold_case
 
@@ -79,3 +80,25 @@ def _for_each_column(item: Node, source: Any, context: Context) -> list[Node]:
             tree.overwrite(star, tree.column(column))
         spelled.append(tree.named(copy, name))
     return spelled
+
+
+def spelled_out_star(item: Node, inner: Node, context: Context) -> list[Node]:
+    """The columns that a select item of `inner` stands for. It raises Opaque for a `*` that does more than pick."""
+    if item["class"] != "STAR":
+        return [item]
+    found = context.prober.bind(tree.select([item], inner["from_table"]), context.ctes)
+    if found is None or item["columns"] or item.get("expr") or item["replace_list"] or item["rename_list"]:
+        raise Opaque
+    if item["relation_name"] or len(set(map(fold_case, found.names))) == len(found.names):
+        return [tree.column(*filter(None, [item["relation_name"]]), name) for name in found.names]
+    # Both sides of an ON have its columns. Should USING or EXCLUDE have dropped some, the count will not match.
+    aliases = [tree.alias_of(holder[slot]) for holder, slot in leaf_slots(inner, "from_table")]
+    if not all(aliases):
+        raise Opaque
+    stars = [{**tree.expression("*"), "relation_name": alias} for alias in aliases]
+    return [column for star in stars for column in spelled_out_star(star, inner, context)]
+
+
+def orders_by_all(node: Node, star: Node) -> bool:
+    order = tree.modifier(node, "ORDER")
+    return order is not None and order["orders"][0]["expression"] is star and not star.get("expr")

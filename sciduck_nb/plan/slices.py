@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from sciduck_nb.plan.classes import Unfoldable
 from sciduck_nb.plan.comparisons import SQL_TYPES
-from sciduck_nb.plan.frame import Context, Frame, Leaf
+from sciduck_nb.plan.frame import Context, Frame
 from sciduck_nb.plan.measures import Measures
 from sciduck_nb.plan.select import coordinates_ref, position_columns
 from sciduck_nb.plan.view import view_of
@@ -36,12 +36,10 @@ class Slice:
     @classmethod
     def of(cls, planned: Node, types: Mapping[str, Any], context: Context) -> Slice | None:
         """`types` has DuckDB's type for each column."""
-        outer = tree.star(tree.subquery(planned, "result"))
-        view = view_of(outer["from_table"], context.definitions)
+        view = view_of(ref := tree.subquery(planned, "result"), context.definitions)
         if view is None or view.filters or len(view.outputs) != len(types):
             return None
-        leaf = Leaf(outer, "from_table", 0, view, context)
-        frame = Frame(outer, [leaf], leaf, context)
+        frame = Frame.over(ref, context)
         selection = frame.scan.selection
         if selection is None or selection.count < FEWEST_CELLS or not can_fill(frame.table, selection):
             return None

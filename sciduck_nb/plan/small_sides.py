@@ -11,6 +11,7 @@ from sciduck_nb.plan.fold import aggregate_calls
 from sciduck_nb.plan.frame import OTHER, Condition, Frame, Leaf
 from sciduck_nb.plan.view import source_columns
 from sciduck_nb.sql import tree
+from sciduck_nb.sql.definitions import Definitions
 from sciduck_nb.sql.render import within
 from sciduck_nb.sql.tree import Binding, Node, Ref
 from sciduck_nb.tables import Grid, Native, PositionArray, fold_case
@@ -130,12 +131,9 @@ def _cheap_to_read(frame: Frame, other: Leaf) -> Ref | None:
     """The other table if it is small. One that takes work to compute is computed once, and stays in its place."""
     ref, context = other.ref, frame.context
     if isinstance(ref, Binding):
-        repeatable = not ref.sample and not ref.table.runs_once
-        return ref if repeatable and ref.table.row_count <= MOST_ROWS else None
+        return ref if ref.table.row_count <= MOST_ROWS and is_repeatable(other) else None
     whole = within(tree.star(ref), context.ctes)
-    if other.types is None or other.probed.get("large") or context.definitions.is_volatile(whole):
-        return None
-    if _is_large(whole) or (ref["type"] == "BASE_TABLE" and _is_volatile_view(frame, ref)):
+    if other.types is None or other.probed.get("large") or not is_repeatable(other) or _is_large(whole):
         return None
     limited = f"FROM source LIMIT {MOST_ROWS + 1}"
     if ref["type"] == "BASE_TABLE" and not tree.bindings(whole):
@@ -149,8 +147,18 @@ def _cheap_to_read(frame: Frame, other: Leaf) -> Ref | None:
     return other.ref
 
 
-def _is_volatile_view(frame: Frame, ref: Node) -> bool:
-    definitions = frame.context.definitions
+def is_repeatable(leaf: Leaf) -> bool:
+    """Whether reading a table ahead of the query gives the rows that the query would see, and has no other effect."""
+    ref, definitions = leaf.ref, leaf.context.definitions
+    if isinstance(ref, Binding):
+        return not ref.sample and not ref.table.runs_once
+    whole = within(tree.star(ref), leaf.context.ctes)
+    if definitions.is_volatile(whole) or any(binding.table.runs_once for binding in tree.bindings(whole)):
+        return False
+    return ref["type"] != "BASE_TABLE" or not _is_volatile_view(definitions, ref)
+
+
+def _is_volatile_view(definitions: Definitions, ref: Node) -> bool:
     path = [part for part in (ref.get("catalog_name"), ref.get("schema_name"), ref["table_name"]) if part]
     found = definitions.view(path) if definitions.engine.kind_of(path) == "view" else None
     return found is not None and any(map(definitions.is_volatile_sql, found[1]))
@@ -166,7 +174,7 @@ def _is_large(node: Node) -> bool:
         selection = binding.scan.selection
         rows = selection.count if selection else binding.table.row_count
         filtered = narrows or (selection and selection.comparisons)
-        if binding.table.runs_once or (rows > MOST_ROWS and not filtered and not isinstance(binding.table, Native)):
+        if rows > MOST_ROWS and not filtered and not isinstance(binding.table, Native):
             return True
     return False
 

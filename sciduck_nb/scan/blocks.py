@@ -104,10 +104,15 @@ class Layout:
         self.axes.sort(key=lambda axis: not any(map(slowest, axis.dims)))
 
     def chunks_planned(self) -> int:
-        return sum(math.prod(_chunks_hit(axis, field) for axis in self.axes) for field in self._chunked())
+        hit = (math.prod(_chunks_hit(axis, field) for axis in self.axes) for field in self._chunked())
+        return sum(hit) + self._chunks_behind()
 
     def chunks_total(self) -> int:
-        return sum(math.prod(len(edges) - 1 for edges in field.array.edges or ()) for field in self._chunked())
+        counts = (math.prod(len(edges) - 1 for edges in field.array.edges or ()) for field in self._chunked())
+        return sum(counts) + self._chunks_behind()
+
+    def _chunks_behind(self) -> int:
+        return sum(field.array.chunks_behind for field in self.streamed)
 
     def bytes_total(self) -> int:
         return sum(math.prod(field.array.shape) * field.array.dtype.itemsize for field in self.streamed)

@@ -17,7 +17,7 @@ from sciduck_nb.tables import Grid
 Positions = range | np.ndarray
 
 
-def compact(positions: np.ndarray) -> Positions:
+def compact(positions: Positions) -> Positions:
     if len(positions) == 0:
         return range(0)
     first, last = int(positions[0]), int(positions[-1])

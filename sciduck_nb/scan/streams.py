@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -46,8 +47,15 @@ class Scan:
     limited: bool = False
     #: For `explain`: whether the scan is folded, or why not.
     verdict: str = "not folded"
+    remark: str = ""
     #: The columns the query may use, or None for all.
     columns_used: set[str] | None = None
+
+    @property
+    def row_estimate(self) -> int:
+        if self.reduction is not None:
+            return math.prod(len(classes.representatives) for classes in self.reduction.classes.values())
+        return self.table.row_count if self.selection is None else self.selection.count
 
     def work(self, columns: Sequence[str], selection: Selection | None = None) -> Work:
         if isinstance(self.table, Records):
@@ -62,13 +70,9 @@ class Scan:
 class TableStream(engine.Stream):
     def __init__(self, scan: Scan, columns: Sequence[Column], monitor: Monitor, prunes: bool) -> None:
         self.scan, self.monitor, self.prunes = scan, monitor, prunes
-        table, selection = scan.table, scan.selection
-        self.row_estimate = table.row_count if selection is None else selection.count
-        if scan.reduction is not None and isinstance(table, Grid):
-            self.schema = scan.reduction.schema(table)
-            self.row_estimate = 1
-            for classes in scan.reduction.classes.values():
-                self.row_estimate *= len(classes.representatives)
+        self.row_estimate = scan.row_estimate
+        if scan.reduction is not None and isinstance(scan.table, Grid):
+            self.schema = scan.reduction.schema(scan.table)
         else:
             self.schema = pa.schema([(PLACEHOLDER, pa.bool_()), *((c.name, c.type) for c in columns)])
 

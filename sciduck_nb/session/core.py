@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import duckdb
@@ -53,12 +53,14 @@ class Core:
     def context(self, monitor: Monitor) -> Context:
         return Context(Prober(self.engine, monitor), self.catalog.definitions, ())
 
-    def plan(self, statement: Statement, monitor: Monitor, folds: bool = True) -> Statement:
+    def plan(
+        self, statement: Statement, monitor: Monitor, folds: bool = True, only_describes: bool = False
+    ) -> Statement:
         if not (self.optimizes and statement.can_optimize):
             return statement
         planned = statement.copy()
         for node in planned.queries:
-            optimize(node, self.context(monitor), folds)
+            optimize(node, replace(self.context(monitor), only_describes=only_describes), folds)
         return planned
 
     def run(

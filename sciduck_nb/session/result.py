@@ -185,7 +185,7 @@ class Result(Inlinable):
         """For each source: how many chunks will be read, and whether it is folded or why not."""
 
         def describe(monitor: Monitor) -> Plan:
-            lines = explain(self._core.plan(self._statement, monitor))
+            lines = explain(self._core.plan(self._statement, monitor, only_describes=True))
             return Plan("\n".join([*self._inputs.notes, *lines]) or "No chunks are left to read.")
 
         return self._call(describe)

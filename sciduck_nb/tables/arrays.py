@@ -36,6 +36,8 @@ class ChunkedArray(ABC):
     remote = False
     #: About how many stored cells are decoded for each cell given.
     weight = 1
+    #: How many chunks of another array lie behind one that has no edges.
+    chunks_behind = 0
 
     @abstractmethod
     def read(self, region: Region, shared: Shared) -> np.ndarray:

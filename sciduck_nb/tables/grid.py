@@ -97,7 +97,7 @@ class Grid(Table):
         self.dims = tuple(sizes)
         self.attrs = attrs or {}
         #: For some dimensions, the only positions that have rows, increasing.
-        self.within: Mapping[str, np.ndarray] = {}
+        self.within: Mapping[str, range | np.ndarray] = {}
 
     @property
     def is_tiny(self) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import sciduck_nb
-from sciduck_nb.plan import fold, joins
+from sciduck_nb.plan import alignment, fold, joins
 from sciduck_nb.scan import blocks
 from sciduck_nb.tables import grid
 from tests.conftest import OFFLINE
@@ -29,6 +29,7 @@ def shrink_limits(rng, monkeypatch):
     monkeypatch.setattr(blocks, "TARGET_CELLS", int(rng.choice([40, 400, 1 << 20])))
     monkeypatch.setattr(blocks, "MOST_CELLS", 2 * blocks.TARGET_CELLS)
     monkeypatch.setattr(joins, "FEWEST_CELLS", 0)
+    monkeypatch.setattr(alignment, "FEWEST_CELLS", 0)
     monkeypatch.setattr(grid, "TINY_CELLS", int(rng.choice([0, 0, 0, 10**6])))
 
 
