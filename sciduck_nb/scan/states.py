@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,9 @@ import pyarrow as pa
 from sciduck_nb.scan.selection import Comparison
 from sciduck_nb.tables import to_arrow
 from sciduck_nb.tables.arrow import numpy_dtype
+
+#: A kernel's loop over fewer cells than this does not pay for its set-up.
+SHORTEST_ROW = 64
 
 
 class Route(NamedTuple):
@@ -27,13 +31,16 @@ class Route(NamedTuple):
     @classmethod
     def of(cls, offsets: Sequence[np.ndarray]) -> Route:
         """From each axis's contribution to the state number."""
-        split, inner = len(offsets), np.zeros(1, dtype=np.int64)
-        while split and (len(inner) < 64 or (len(inner) < 4096 and not inner.any() and not offsets[split - 1].any())):
+        first = inner = np.zeros(1, dtype=np.int64)
+        # Trailing axes that go to one state need no number for each cell, of which a map has millions.
+        split = max((axis + 1 for axis, along in enumerate(offsets) if along.any()), default=0)
+        if (run := math.prod(map(len, offsets[split:]))) >= SHORTEST_ROW:
+            return cls(reduce(np.add.outer, offsets[:split], first).reshape(-1), first, first + run, first, False)
+        split = len(offsets)
+        while split and len(inner) < SHORTEST_ROW:
             split -= 1
             inner = np.add.outer(offsets[split], inner).reshape(-1)
-        rows = np.zeros(1, dtype=np.int64)
-        for along in offsets[:split]:
-            rows = np.add.outer(rows, along).reshape(-1)
+        rows = reduce(np.add.outer, offsets[:split], first).reshape(-1)
         steps = np.diff(inner)
         spread = bool(np.count_nonzero(steps == 1) > np.count_nonzero(steps == 0))
         breaks = np.flatnonzero(steps != spread) + 1
