@@ -14,6 +14,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import anndata
 import dask.array as da
@@ -29,7 +30,7 @@ import sciduck_nb
 from sciduck_nb.hail import read_blockmatrix
 from tests.benchmarks import hail_tables
 from tests.benchmarks.harness import DATA, peak_megabytes, timed
-from tests.blockmatrix_format.writer import write_matrix
+from tests.blockmatrix_format.writer import add_checksums, write_matrix
 from tests.conftest import FIXTURES, OFFLINE
 
 FOLDER = DATA / "ways"
@@ -119,6 +120,7 @@ def single_cell(rows):
 def blockmatrix(rows):
     """By hand, the matrix has already been exported to a NumPy file."""
     path = written(".bm", rows, lambda path, values: write_matrix(path, values.astype("f8"), 1024))
+    add_checksums(Path(path))
     exported, dims = (
         written(".npy", rows, lambda path, values: np.save(path, values.astype("f8"))),
         ("row_idx", "col_idx"),
