@@ -37,6 +37,12 @@ def test_numbers(store, dtype, values, attrs, type, expected):
     assert store.column("a") == (type, expected)
 
 
+@pytest.mark.parametrize("dtype", ["S2", "U2"])
+def test_text_can_be_missing(store, dtype):
+    store.add("a", np.array(["ok", " ", "NA"], dtype), attrs={"_FillValue": " ", "missing_value": "NA"})
+    assert store.column("a") == ("VARCHAR", ["ok", None, None])
+
+
 def test_the_zarr_fill_value(any_store):
     any_store.add("zero", [0, 1], fill_value=0)
     any_store.add("nine", [-9, 1], fill_value=-9)

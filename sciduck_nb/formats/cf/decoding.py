@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sciduck_nb.errors import SourceError
 from sciduck_nb.formats.cf import times
@@ -48,8 +49,9 @@ def decode(
     kept = {key: value for key, value in attrs.items() if key not in _ENCODING and not key.startswith("_nczarr")}
     type = content or arrow_type(stored.dtype)
     field = Field(name=name, dims=dims, role=role, nan_is_null=nan_is_null, attrs=kept, type=type, array=stored)
-    if stored.dtype.kind == "S" or (stored.dtype.kind == "O" and type == pa.string()):
-        return replace(field, type=pa.string(), codec=Text(_encoding(attrs)))
+    missing = [attrs[key] for key in ("_FillValue", "missing_value") if isinstance(attrs.get(key), str)]
+    if stored.dtype.kind == "S" or (type == pa.string() and (stored.dtype.kind == "O" or missing)):
+        return replace(field, type=pa.string(), codec=Text(_encoding(attrs), missing))
     if stored.dtype.kind in "iu" and str(attrs.get("dtype")) == "bool":
         return replace(field, type=pa.bool_(), array=Booleans(stored), attrs=_without(kept, {"dtype"}))
     if stored.dtype.kind in "fiu":
@@ -78,8 +80,8 @@ def _encoding(attrs: Attrs) -> str:
 class Text(Codec):
     """Bytes or objects as text. Bytes that the encoding lacks show as escapes."""
 
-    def __init__(self, encoding: str = "utf-8") -> None:
-        self.encoding = encoding
+    def __init__(self, encoding: str = "utf-8", missing: Sequence[str] = ()) -> None:
+        self.encoding, self.missing = encoding, missing
 
     def to_arrow(self, values: np.ndarray) -> pa.Array:
         if values.dtype.kind == "S" and self.encoding != "utf-8":
@@ -88,6 +90,8 @@ class Text(Codec):
             converted = pa.array(values, pa.binary() if values.dtype.kind == "S" else pa.string()).cast(pa.string())
         except pa.ArrowException:
             converted = pa.array(map(_text, values.tolist()), pa.string())
+        if self.missing:
+            converted = pc.if_else(pc.is_in(converted, pa.array(self.missing)), None, converted)
         return converted.combine_chunks() if isinstance(converted, pa.ChunkedArray) else converted
 
 
