@@ -74,8 +74,11 @@ class GridCollection(Collection):
                 raise SourceError(f"{self.label} holds no variables.")
             used = listed(f"{member.name}({', '.join(member.dims)})" for member in named)
             raise SourceError(f"No table of {self.label} holds all of {used}. Join its tables: {self._summary()}.")
-        sign = 1 if not star and any(member.role == "variable" for member in named) else -1
-        ranks = {name: tuple(sign * measure for measure in self._extent(name)) for name in covering}
+        if not star and any(member.role == "variable" for member in named):
+            # An empty dimension must not make a table look small: it would leave the variable no rows.
+            ranks = {name: self._extent(name, shortest=1) for name in covering}
+        else:
+            ranks = {name: tuple(-measure for measure in self._extent(name)) for name in covering}
         best = [name for name in covering if ranks[name] == min(ranks.values())]
         if len(best) > 1:
             raise SourceError(
@@ -96,9 +99,9 @@ class GridCollection(Collection):
             grid.note = f"{self.label} is its table {name}" + (f", without {listed(left_out)}" if left_out else "")
         return grid
 
-    def _extent(self, name: str) -> tuple[int, int]:
+    def _extent(self, name: str, shortest: int = 0) -> tuple[int, ...]:
         dims = self.dims_of[name]
-        return math.prod(self.sizes[dim] for dim in dims), len(dims)
+        return math.prod(max(self.sizes[dim], shortest) for dim in dims), len(dims)
 
     def _summary(self) -> str:
         def variables(name: str) -> str:
