@@ -156,7 +156,9 @@ class Accumulator:
             with np.errstate(all="ignore"):
                 offset = parts["shifted"] / count
                 values["mean"] = parts["shift"] + offset
-                values["squares"] = np.maximum(parts["shifted_squares"] - parts["shifted"] * offset, 0)
+                # Capped, so that squares which overflow stay infinite rather than turn to NaN.
+                excess = np.minimum(parts["shifted"] * offset, np.finfo(np.float64).max)
+                values["squares"] = np.maximum(parts["shifted_squares"] - excess, 0)
         empty_class = count == 0
         columns = {f"{self.measure.name}_count": pa.array(count)}
         for field in self.measure.state_fields()[1:]:

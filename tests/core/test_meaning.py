@@ -46,6 +46,11 @@ def test_variables_that_share_no_table_and_ties_raise():
         ds.sql("FROM ds")
 
 
+def test_an_empty_dimension_does_not_capture_a_variable():
+    ds = xr.Dataset({"day": ("profile", [1, 2]), "note": (("history", "profile"), np.empty((0, 2)))})
+    assert ds.sql("SELECT day FROM ds").fetchall() == [(1,), (2,)]
+
+
 def test_bounds_are_never_the_bare_table():
     ds = xr.Dataset(
         {"a": ("x", [1, 2]), "x_bnds": (("x", "nv"), [[0, 1], [1, 2]])}, {"x": ("x", [0, 1], {"bounds": "x_bnds"})}
@@ -195,6 +200,13 @@ def test_a_stable_variance():
         xr.DataArray(values, dims=("x", "y"), name="v").chunk(x=70).sql("SELECT var_pop(v), avg(v) FROM ds").fetchall()
     )
     assert got[0] == pytest.approx((values.astype("f8").var(), values.astype("f8").mean()), rel=1e-10)
+
+
+def test_a_variance_that_overflows_is_infinite():
+    ds = xr.Dataset({"v": (("x", "y"), np.tile([0, 1e160, 1e160], (20_000, 1)))})
+    result = ds.sql("SELECT var_pop(v) FROM ds")
+    assert "; folded" in result.explain()
+    assert result.fetchall() == [(np.inf,)]
 
 
 def test_nan_as_a_value(weather):
