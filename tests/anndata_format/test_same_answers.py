@@ -11,7 +11,7 @@ from scipy import sparse
 import sciduck_nb
 from sciduck_nb.formats.anndata import compressed
 from sciduck_nb.plan import joins
-from sciduck_nb.scan.sparse import partials, rows, slabs
+from sciduck_nb.scan.sparse import partials, rows, slabs, states
 from sciduck_nb.tables import grid
 from tests.anndata_format.samples import LAYOUTS, dense, reference, sample, written
 from tests.conftest import OFFLINE
@@ -84,6 +84,7 @@ def _small_steps():
             (partials, "SLAB_ENTRIES", 300),
             (partials, "FEWEST_TASK_ENTRIES", 200),
             (partials, "MOST_STATES", 130),
+            (states, "SHORTEST_RUN", 3),
             (rows, "TARGET_CELLS", 500),
             (slabs, "BAND_ENTRIES", 200),
             (grid, "TINY_CELLS", 0),

@@ -115,6 +115,23 @@ def locate(indptr: Array, indices: Array, other_indptr: Array, other_indices: Ar
 
 
 @_kernel
+def find_runs(indptr: Array, indices: Array, bases: Array, states: Array, most: int) -> tuple[Array, Array]:
+    """The bounds and the state of each run of entries that share one. No runs, if there are more than `most`."""
+    bounds, targets, count = np.empty(most + 1, np.int64), np.empty(most, np.int64), 0
+    for line in range(len(bases)):
+        part, last = indices[indptr[line] : indptr[line + 1]], -1
+        for i in range(len(part)):
+            state = states[np.uintp(part[i])]
+            if state != last:
+                if count == most:
+                    return bounds[:0], targets[:0]
+                bounds[count], targets[count] = indptr[line] + i, bases[line] + state
+                count, last = count + 1, state
+    bounds[count] = indptr[-1]
+    return bounds[: count + 1], targets[:count]
+
+
+@_kernel
 def scatter_sums(
     values: Array, valid: Any, keep_nan: bool, indptr: Array, indices: Array, bases: Array, states: Any,
     count_down: bool, counts: Array, totals: Array,

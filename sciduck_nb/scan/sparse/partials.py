@@ -158,7 +158,7 @@ class EntryFolder(Folder):
         scattered, lookup = len(wide) > 1, None if len(wide) == len(states) else states
         measures, zeros = [*self.reduction.measures, _PASSED], self._zeros_by_state(covered, shared)
         *accumulators, passed = (
-            EntryAccumulator(measure, len(cells), scattered, one, sees_all=not self.comparisons)
+            EntryAccumulator(measure, len(cells), one, sees_all=not self.comparisons)
             for measure, one in zip(measures, zeros, strict=True)
         )
         masked = bool(self.comparisons or self.reduction.mask_sql)

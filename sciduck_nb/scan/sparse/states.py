@@ -6,6 +6,7 @@ import threading
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ import numpy as np
 from sciduck_nb.scan.states import Accumulator, Measure, Route, _read_only
 from sciduck_nb.tables.sparse import Slab
 
+#: Runs shorter than this, on average, are quicker entry by entry.
+SHORTEST_RUN = 32
 _ONE_ROW = np.zeros(1, np.int64)
 
 
@@ -27,10 +30,18 @@ class EntryRoute:
     #: False when all the entries of a line share a state.
     scattered: bool
 
-    @property
-    def by_line(self) -> Route:
-        """For entries that are not scattered."""
-        return Route(_ONE_ROW, self.cells.indptr[:-1].copy(), self.cells.indptr[1:].copy(), self.bases, False)
+    @cached_property
+    def by_run(self) -> Route | None:
+        """None unless neighbours mostly share a state, as they do when a few genes are set apart from the rest."""
+        from sciduck_nb.scan.sparse import kernels
+
+        if not self.scattered:
+            bounds, targets = self.cells.indptr.copy(), self.bases
+        elif self.states is not None:
+            bounds, targets = kernels.find_runs(*self.by_entry, len(self.cells.indices) // SHORTEST_RUN)
+        else:
+            return None
+        return Route(_ONE_ROW, bounds[:-1], bounds[1:], targets, False) if len(targets) else None
 
     @property
     def by_entry(self) -> tuple[Any, ...]:
@@ -40,10 +51,10 @@ class EntryRoute:
         """Add one to each entry's state."""
         from sciduck_nb.scan.sparse import kernels
 
-        if self.scattered:
-            kernels.scatter_counts(*self.by_entry, counts)
+        if runs := self.by_run:
+            np.add.at(counts, runs.targets, runs.stops - runs.starts)
         else:
-            np.add.at(counts, self.bases, np.diff(self.cells.indptr))
+            kernels.scatter_counts(*self.by_entry, counts)
 
 
 @dataclass
@@ -55,15 +66,13 @@ class Zeros:
 
 
 class EntryAccumulator(Accumulator):
-    def __init__(
-        self, measure: Measure, size: int, scattered: bool, zeros: Zeros | None, sees_all: bool = False
-    ) -> None:
+    def __init__(self, measure: Measure, size: int, zeros: Zeros | None, sees_all: bool = False) -> None:
         """`sees_all` promises that every entry is added, also those that do not count."""
         super().__init__(measure, size)
         self.zeros = zeros if zeros is not None and zeros.counted.any() else None
         adds_nothing = zeros and zeros.counted.all() and measure.states <= {"count", "sum"} and not zeros.values.any()
         #: Zeros that all count and add nothing need not be told from entries: the count starts from all the cells.
-        self.counts_down = bool(sees_all and scattered and adds_nothing)
+        self.counts_down = bool(sees_all and adds_nothing)
 
     @property
     def needs_unstored(self) -> bool:
@@ -72,8 +81,11 @@ class EntryAccumulator(Accumulator):
     def add(self, values: np.ndarray, valid: np.ndarray | None, keep_nan: bool, route: Any) -> None:
         from sciduck_nb.scan.sparse import kernels
 
-        if not route.scattered:
-            return super().add(values, valid, keep_nan, route.by_line)
+        if runs := route.by_run:
+            super().add(values, valid, keep_nan, runs)
+            if self.counts_down:
+                np.subtract.at(self.arrays["count"], runs.targets, runs.stops - runs.starts)
+            return
         values, states = np.ascontiguousarray(values, self.original), self.measure.states
         if self.original.kind in "Mm":
             valid = ~np.isnat(values) if valid is None else valid & ~np.isnat(values)
