@@ -53,7 +53,7 @@ def test_a_virtual_source_that_goes_after_binding(con):
             result.fetchall()
 
 
-def test_an_unlimited_virtual_dataset_grows_with_its_sources(rows, one, tmp_path):
+def test_an_unlimited_virtual_dataset_grows_with_its_sources(rows, tmp_path):
     with h5py.File("a.h5", "w") as file:
         space, properties = (
             h5py.h5s.create_simple((0,), (h5py.h5s.UNLIMITED,)),
@@ -66,7 +66,7 @@ def test_an_unlimited_virtual_dataset_grows_with_its_sources(rows, one, tmp_path
     for number in range(3):
         with h5py.File(f"part{number}.h5", "w") as file:
             file["x"] = [2 * number, 2 * number + 1]
-    assert one("SELECT list(x) FROM h5_read('a.h5', 'x')") == one("SELECT list(x) FROM 'a.h5'") == list(range(6))
+    assert rows("FROM h5_read('a.h5', 'x')") == rows("SELECT x FROM 'a.h5'") == [(n,) for n in range(6)]
     assert rows("SELECT shape, units FROM h5_ls('a.h5', h5_attr('units'))") == [([6], "mm")]
     with WebServer(tmp_path) as server:
         assert rows(f"SELECT path, units FROM h5_ls('{server.url}/a.h5', h5_attr('units'))") == [("/x", "mm")]
@@ -226,7 +226,7 @@ def test_damage_that_hangs_or_crashes_the_library(tmp_path):
 
 
 @pytest.mark.parametrize("length_bytes", [4, 8])
-def test_sound_heaps_pass(one, length_bytes):
+def test_sound_heaps_pass(rows, length_bytes):
     """Short, long and rewritten strings, and one that looks like a heap."""
     texts = ["x" * size for size in [*range(200), 5000, 70_000, 300_000, *[9] * 5000]] + ["GCOL\x01"]
     properties = h5py.h5p.create(h5py.h5p.FILE_CREATE)
@@ -234,7 +234,7 @@ def test_sound_heaps_pass(one, length_bytes):
     with h5py.File(h5py.h5f.create(b"a.h5", fcpl=properties)) as file:
         file["text"] = texts[::-1]
         file["text"][:] = texts
-    assert one("SELECT list(text) FROM h5_read('a.h5', 'text')") == texts
+    assert rows("FROM h5_read('a.h5', 'text')") == [(text,) for text in texts]
 
 
 def test_a_short_raw_file_is_named(rows):

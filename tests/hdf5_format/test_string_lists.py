@@ -33,14 +33,25 @@ def test_the_same_strings_as_h5py(options, tmp_path):
     with h5py.File(path) as file, Handles() as handles, Shared() as shared:
         for name in file:
             array = array_of(handles, handles.dataset(Hdf5File(LocalLocation(path)), name))
-            for part in (slice(0, len(file[name])), slice(1234, 4000)):
+            for part in (slice(0, len(file[name])), slice(1234, 4000), slice(69, 70), slice(70, 71), slice(0, 1)):
                 assert array.read((part,), shared).tolist() == file[name][part].tolist()
 
 
-def test_h5_read_takes_this_way(one, monkeypatch):
+def test_h5_read_takes_this_way(rows, monkeypatch):
     write("a.h5")
     monkeypatch.delattr(Hdf5Array, "_read_by_library")
-    assert one("SELECT list(second) FROM h5_read('a.h5', 'second')") == NAMES
+    assert rows("FROM h5_read('a.h5', 'second')") == [(name,) for name in NAMES]
+
+
+def test_the_titles_of_many_scans_need_no_library(rows, monkeypatch):
+    titles = ["first", "é" * 5000, "third"]
+    for number, title in enumerate(titles):
+        with h5py.File(f"{number}.h5", "w") as file:
+            file["note"], file["title"], file["x"] = "other", title, [number]
+            file.create_dataset("unwritten", (), h5py.string_dtype())
+    assert rows("SELECT unwritten FROM h5_read('*.h5', 'unwritten')") == [("",)] * 3
+    monkeypatch.delattr(Hdf5Array, "_read_by_library")
+    assert rows("FROM h5_read('*.h5', 'x', 'title')") == list(enumerate(titles))
 
 
 def test_damaged_pointers_are_left_to_the_library(tmp_path):

@@ -149,10 +149,10 @@ def test_damaged_files(con, tmp_path, name):
         with pytest.raises(sciduck_nb.Error, match="cut.nc"):
             rows(con, "SELECT avg(air) FROM f", tmp_path / "cut.nc")
     failures = 0
-    for place in rng.integers(0, 600, 40):
-        (tmp_path / "flipped.nc").write_bytes(data[:place] + bytes([data[place] ^ 0x80]) + data[place + 1 :])
+    for place in set(rng.integers(0, 600, 40)):
+        (tmp_path / f"{place}.nc").write_bytes(data[:place] + bytes([data[place] ^ 0x80]) + data[place + 1 :])
         try:
-            rows(con, "SELECT avg(air), max(time) FROM f", tmp_path / "flipped.nc")
+            rows(con, "SELECT avg(air), max(time) FROM f", tmp_path / f"{place}.nc")
         except sciduck_nb.Error:
             failures += 1
     assert failures > 5
@@ -173,6 +173,7 @@ def test_other_files_are_named(con, tmp_path, content, message):
 def test_a_rewritten_file_is_read_afresh(con, tmp_path, format):
     path = tmp_path / "a.nc"
     climate().to_netcdf(path, format=format)
+    os.utime(path, (0, 0))  # Two writes may fall in one tick of the file system's clock.
     before = con.sql("FROM read_netcdf(?)", [str(path)])
     assert_rows(before, climate().air)
     climate("2010", seed=1).to_netcdf(path, format=format)
@@ -235,3 +236,28 @@ def test_scalars_and_encoded_text_beside_the_only_table(con, tmp_path):
         site._Encoding = "latin-1"
         site[:] = np.array(["Zürich"])
     assert con.sql(f"SELECT site, p0 FROM '{tmp_path}/a.nc'").fetchall() == [("Zürich", 1000)]
+
+
+@pytest.mark.parametrize("format", ["NETCDF3_CLASSIC", "NETCDF4"])
+def test_float_profiles_with_an_empty_history(con, tmp_path, format):
+    """As Argo lays them out. The history's table has the fewest cells, and a blank flag is missing."""
+    with netCDF4.Dataset(tmp_path / "a.nc", "w", format=format) as file:
+        for dim, size in {"N_HISTORY": None, "N_PROF": 2, "N_LEVELS": 2}.items():
+            file.createDimension(dim, size)
+        file.createVariable("HISTORY_PRES", "f4", ("N_HISTORY", "N_PROF"))
+        file.createVariable("LATITUDE", "f8", ("N_PROF",))[:] = [10, 20]
+        file.createVariable("TEMP", "f4", ("N_PROF", "N_LEVELS"))[:] = [[1, 2], [3, 4]]
+        file.createVariable("QC", "S1", ("N_PROF", "N_LEVELS"), fill_value=b" ")[:] = [["1", "4"], ["1", " "]]
+    assert rows(con, "SELECT LATITUDE FROM f", tmp_path / "a.nc") == [(10,), (20,)]
+    assert rows(con, "SELECT TEMP, QC FROM f", tmp_path / "a.nc") == [(1, "1"), (2, "4"), (3, "1"), (4, None)]
+
+
+@pytest.mark.parametrize("compression", ["zlib", "zstd", "bzip2", "blosc_lz4", "szip"])
+def test_every_compressor_after_a_checksum(con, tmp_path, compression):
+    """The netCDF library applies Fletcher-32 first, where h5py applies it last."""
+    values = np.arange(9000) % 50
+    with netCDF4.Dataset(tmp_path / "a.nc", "w") as file:
+        file.createDimension("x", len(values))
+        options = {"compression": compression, "fletcher32": True, "chunksizes": (2048,)}
+        file.createVariable("v", "i4", ("x",), **options)[:] = values
+    assert rows(con, "SELECT list(v ORDER BY x) FROM f", tmp_path / "a.nc") == [(values.tolist(),)]

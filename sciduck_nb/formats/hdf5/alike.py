@@ -22,7 +22,8 @@ class Models:
         self.datasets = datasets
         # A writer in this process may hold more than its file shows.
         writing = any(each.get_intent() & h5f.ACC_RDWR for each in h5f.get_obj_ids(types=h5f.OBJ_FILE))
-        direct = all(isinstance(each.array, Hdf5Array) and each.array.direct for each in datasets.values())
+        arrays = [each.array for each in datasets.values()]
+        direct = all(isinstance(array, Hdf5Array) and (array.direct or array.pointers) for array in arrays)
         self.stored = stored_in(file, list(datasets)) if direct and not writing and not file.swmr else None
 
     def describe(self, file: Hdf5File) -> dict[str, Dataset] | None:

@@ -65,7 +65,7 @@ def array_of(
             layout = structures.layout(address_of(found.id))
             array.plain_edges = layout[0] > 3 and bool(layout[2] & 1)
             array.layout = layout if array.remote and not structures.base else b""
-    is_text = array.stored.hasobject and len(array.shape) == 1 and found.id.get_type().get_class() == h5t.STRING
+    is_text = array.stored.hasobject and len(array.shape) <= 1 and found.id.get_type().get_class() == h5t.STRING
     if is_text and (structures := handles.structures(found.file)) and not structures.base:
         array.pointers = found.id.get_offset()  # None unless it is contiguous, written and in this file.
     if properties.get_layout() != h5d.VIRTUAL:
@@ -76,7 +76,7 @@ def array_of(
 class Hdf5Array(ChunkedArray):
     #: `read` takes a box across chunks, and is faster that way.
     spans_chunks = True
-    #: For a contiguous list of variable-length strings, the address of their pointers.
+    #: For a variable-length string or a contiguous list of them, the address of their pointers.
     pointers: int | None = None
     #: Whether the chunks at the edges may be stored unfiltered, by an option that h5py does not show.
     plain_edges = True
@@ -118,7 +118,8 @@ class Hdf5Array(ChunkedArray):
         other = copy.copy(self)
         other.file, other.stamp, other.remote = file, stamp, file.remote
         other.path, other.label = encoded(path), f"{path} in {file}"
-        other.extent, other.shape, other.address, other.index = extent, extent + self.stored.shape, address, index
+        other.extent, other.shape, other.index = extent, extent + self.stored.shape, index
+        other.address, other.pointers = (address, None) if self.direct else (None, address)
         if other.chunks:
             other._describe_chunks()
         return other
@@ -203,10 +204,10 @@ class Hdf5Array(ChunkedArray):
         return at_edge and (self.stored.hasobject or len(data) == math.prod(self.chunks) * self.item_bytes)
 
     def _read_strings(self, box: Region) -> np.ndarray | None:
-        if self.pointers is None or _shape(box)[0] < strings.FEWEST_STRINGS:
+        if self.pointers is None or 1 < (count := math.prod(_shape(box))) < strings.FEWEST_STRINGS:
             return None
-        location, form = self.file.location, strings.POINTER
-        return strings.read_strings(location, read_strided(location, self.pointers, [16], form, box, self.label))
+        location, read = self.file.location, strings.read_string if count == 1 else strings.read_strings
+        return read(location, read_strided(location, self.pointers, [16] * len(box), strings.POINTER, box, self.label))
 
     def _read_plain(self, address: int, extent: tuple[int, ...], box: Region) -> np.ndarray:
         strides = [math.prod(extent[axis + 1 :]) * self.stored.itemsize for axis in range(len(extent))]
@@ -342,12 +343,13 @@ class Hdf5Array(ChunkedArray):
     def _look_up(self, corners: list[Corner], shared: Shared) -> list[tuple[Corner, int, Any]]:
         stored: list[Any] = []
         with self._open(shared) as dataset:
-            for corner in corners:
-                try:
-                    stored.append((corner, *dataset.read_direct_chunk(corner)))
-                except (*H5_ERRORS, MemoryError, SystemError):
-                    # Unwritten, when h5py may get any size at all, or damaged. The library's own read tells which.
-                    continue
+            # Until one chunk is written, h5py takes a chunk's size from uninitialised memory.
+            if shared.cached((id(self), "written"), partial(dataset.chunk_iter, lambda chunk: True)):
+                for corner in corners:
+                    try:
+                        stored.append((corner, *dataset.read_direct_chunk(corner)))
+                    except H5_ERRORS:
+                        continue  # Unwritten, or damaged. The library's own read tells which.
         return stored
 
     def _place(self, shared: Shared, corner: Corner) -> Place | None:

@@ -1,6 +1,6 @@
-"""Reads a long list of short variable-length strings at once, where the library fetches them one by one.
+"""Reads variable-length strings without the library, which fetches a long list one by one, and must open the file.
 
-It expects what one write leaves: in each heap, the strings lie end to end. Anything else is left to the library.
+Of a long list it expects what one write leaves: short strings, end to end in each heap. Anything else gives None.
 """
 
 from __future__ import annotations
@@ -9,12 +9,24 @@ import struct
 
 import numpy as np
 
+from sciduck_nb.formats.hdf5.structures import UNUSUAL, Structures
 from sciduck_nb.storage import Location
 
 #: What a dataset stores for each string, in a file whose addresses have 8 bytes.
 POINTER = np.dtype([("length", "<u4"), ("heap", "<u8"), ("index", "<u4")])
 FEWEST_STRINGS, LONGEST_STRING, LARGEST_HEAP = 1000, 128, 1 << 17
 _OBJECT = struct.Struct("<H6xQ")
+
+
+def read_string(location: Location, pointer: np.ndarray) -> np.ndarray | None:
+    """For a dataset of one string, such as the title of a scan."""
+    length, heap, index = pointer.item()
+    try:
+        with location.open() as stream:
+            text = Structures(stream).heap_object(heap, index)
+    except UNUSUAL:
+        return None
+    return np.full(pointer.shape, text, object) if len(text) == length and b"\0" not in text else None
 
 
 def read_strings(location: Location, pointers: np.ndarray) -> np.ndarray | None:

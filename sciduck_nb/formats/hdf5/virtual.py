@@ -138,7 +138,7 @@ def _stored(arrays: list[Any]) -> list[Any]:
 
 
 class VirtualArray(ChunkedArray):
-    reads_part = True
+    reads_part = spans_chunks = True
 
     def __init__(self, by_library: ChunkedArray, mappings: list[Mapping], fill: Any) -> None:
         self.label, self.shape, self.dtype = by_library.label, by_library.shape, by_library.dtype
