@@ -322,3 +322,16 @@ def test_subset_refuses_positions_among_raws_genes(con):
     kept = whole[:, 1:].copy()
     with pytest.raises(sciduck_nb.Error, match="numbers other rows"):
         sciduck_nb.subset(kept, con.sql("SELECT var_idx FROM a.raw WHERE var = '1'", tables={"a": kept}))
+
+
+def test_gene_symbols_as_a_long_categorical(con):
+    """As in the files of CELLxGENE, whose index holds Ensembl ids."""
+    names = pd.Categorical([f"GENE'{{}}{number}" for number in range(3000)])
+    adata = anndata.AnnData(sparse.csr_matrix(np.eye(2, 3000) * 4), var=pd.DataFrame({"symbol": names}).rename(str))
+    con.register("a", adata)
+    means = "SELECT symbol, avg(X) AS m FROM a.X WHERE symbol IN ('GENE''{}1', 'GENE''{}2', 'absent') GROUP BY ALL"
+    frame = con.sql(f"{means} ORDER BY m DESC").to_pandas()
+    assert frame.to_numpy().tolist() == [[names[1], 2], [names[2], 0]]
+    assert list(frame.symbol.cat.categories) == list(names.categories)
+    assert con.sql(f"PIVOT ({means}) ON symbol USING first(m)").fetchall() == [(2, 0)]
+    assert con.sql("SELECT sum(CASE WHEN symbol = ? THEN X ELSE 0 END) FROM a.X", [names[1]]).fetchall() == [(4,)]
