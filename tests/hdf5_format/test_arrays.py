@@ -107,6 +107,24 @@ def test_detector_filters_at_every_width_and_length(tmp_path, options):
             assert_reads_like(open_array(handles, Hdf5File(LocalLocation(str(tmp_path / "a.h5"))), name), values)
 
 
+@pytest.mark.parametrize("length", [96, 4096])
+@pytest.mark.parametrize("name", ["gzip", "zstd", "blosc", "bitshuffle", "lz4"])
+def test_chunks_that_a_program_compressed_itself(tmp_path, opened, name, length):
+    """The last is short, some are padded, and bitshuffle's block size is left to its default."""
+    values = np.arange(20 * length + 43, dtype="i4") % 999
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        dataset = file.create_dataset("x", values.shape, "i4", **STORAGE[name] | {"chunks": length})
+        for start in range(0, len(values), length):
+            part = values[start : start + length]
+            alone = file.create_dataset(None, data=part, **STORAGE[name] | {"chunks": len(part)})
+            file.flush()
+            mask, data = alone.id.read_direct_chunk((0,))
+            if name == "bitshuffle":
+                data = data[:8] + bytes(4) + data[12:]
+            dataset.id.write_direct_chunk((start,), data + bytes(9 * (name in ("bitshuffle", "lz4"))), mask)
+    assert_reads_like(opened(tmp_path / "a.h5", "x"), values)
+
+
 @pytest.mark.parametrize("chunks", [(2, 3), (30, 40)])
 def test_edge_chunks_that_are_stored_unfiltered(tmp_path, opened, chunks):
     """h5py has no name for this option."""

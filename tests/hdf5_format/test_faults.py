@@ -93,6 +93,15 @@ def test_many_chunks_over_http(one, tmp_path):
         assert len(server.requests) < 60
 
 
+def test_a_remote_chunk_that_h5py_decodes_is_fetched_once(one, tmp_path):
+    values = np.random.default_rng(0).integers(0, 9999, 1_000_000, "i4")
+    with h5py.File("a.h5", "w") as file:
+        file.create_dataset("x", data=values, chunks=100_000, compression="szip")
+    with WebServer(tmp_path) as server:
+        assert one(f"SELECT sum(x) FROM '{server.url}/a.h5'") == values.sum()
+        assert server.bytes_sent < 1.5 * os.path.getsize("a.h5")
+
+
 @pytest.mark.parametrize("options", [{}, {"libver": "v108"}, {"libver": "latest"}])
 def test_one_remote_chunk_needs_little_of_the_index(one, tmp_path, options):
     """NetCDF-4 writes as v108 does. The tree has three levels, and gaps where nothing was written."""

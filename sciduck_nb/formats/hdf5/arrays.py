@@ -23,6 +23,7 @@ from sciduck_nb.errors import LimitError, ReadError
 from sciduck_nb.formats.hdf5 import filters, strings, virtual
 from sciduck_nb.formats.hdf5.datatypes import as_h5py_reads
 from sciduck_nb.formats.hdf5.files import H5_ERRORS, Found, HandlePool, Handles, Hdf5File, encoded, shown
+from sciduck_nb.formats.hdf5.heaps import already_fetched
 from sciduck_nb.formats.hdf5.raw import ChunkIndex, Place, remote_place
 from sciduck_nb.formats.hdf5.references import address_of
 from sciduck_nb.formats.hdf5.structures import UNUSUAL
@@ -173,12 +174,14 @@ class Hdf5Array(ChunkedArray):
         return HandlePool.of(shared).dataset(replace(self.file, native=self.native), self.path)
 
     def _read_by_library(self, box: Region, shared: Shared) -> np.ndarray:
-        if self.filters and self.at_rest:  # Asking for a chunk's bytes would make a writer flush it.
-            self._check_chunks(box, shared)
+        # Asking for a chunk's bytes would make a writer flush it.
+        checked = self._checked_chunks(box, shared) if self.filters and self.at_rest else {}
+        places = self._written(checked, shared) if self.remote else {}
+        fetched = {place[0]: checked[corner] for corner, place in places.items()}
         filters.load_plugins(self.filters)
         shape = _shape(box)
         values = np.zeros(shape, self.stored)
-        with self._open(shared) as dataset:
+        with self._open(shared) as dataset, already_fetched(fetched):
             selection = dataset.get_space()
             if shape:
                 selection.select_hyperslab(tuple(part.start for part in box), shape)
@@ -189,13 +192,20 @@ class Hdf5Array(ChunkedArray):
                 raise
         return values
 
-    def _check_chunks(self, box: Region, shared: Shared) -> None:
+    def _checked_chunks(self, box: Region, shared: Shared) -> dict[Corner, Any]:
         """Of objects the size is not known: they are stored as pointers of up to twice the size that h5py tells."""
-        exact = not self.stored.hasobject
-        size = math.prod(self.chunks) * self.item_bytes * (1 if exact else 2)
-        for corner, skipped, data in self._stored(list(itertools.product(*self._corners_along(box))), shared):
+        row = math.prod(self.chunks[1:]) * self.item_bytes
+        least, most = (0, 2 * row) if self.stored.hasobject else (row, row)
+        stored = self._stored(list(itertools.product(*self._corners_along(box))), shared)
+        for corner, skipped, data in stored:
             if not self._may_be_plain(corner, data):
-                filters.decode([data], filters.applied(self.filters, skipped), size, exact)
+                applied = filters.applied(self.filters, skipped)
+                filters.decode([data], applied, least * self._rows_in(corner), most * self.chunks[0])
+        return {corner: data for corner, _, data in stored}
+
+    def _rows_in(self, corner: Corner) -> int:
+        """Programs that compress chunks themselves often store no more of the last."""
+        return min(self.chunks[0], self.extent[0] - corner[0])
 
     def _may_be_plain(self, corner: Corner, data: Any) -> bool:
         if not (self.filters and self.plain_edges):
@@ -262,9 +272,9 @@ class Hdf5Array(ChunkedArray):
     def _read_filtered(self, box: Region, shared: Shared) -> np.ndarray:
         along = self._corners_along(box)
         if self.chunk_bytes < TINY_CHUNK_BYTES and self._is_run(math.prod(map(len, along))):
-            values = self._read_run(along, shared)
-            origin = [starts.start for starts in along]
-            return self._read_by_library(box, shared) if values is None else values[_relative(box, origin)]
+            with suppress(ValueError):  # A chunk is not of full size, which the last need not be.
+                values, origin = self._read_run(along, shared), [starts.start for starts in along]
+                return self._read_by_library(box, shared) if values is None else values[_relative(box, origin)]
         corners = list(itertools.product(*along))
         if self.indexed:
             corners = list(self._written(corners, shared))
@@ -319,9 +329,11 @@ class Hdf5Array(ChunkedArray):
         pieces = {}
         for corner, skipped, data in self._stored(corners, shared):
             if not self._may_be_plain(corner, data):
-                decoded = filters.decode([data], filters.applied(self.filters, skipped), self.chunk_bytes)
-                for chunk in decoded or ():
-                    values = np.ndarray(self.chunks, self.stored, chunk)
+                shape, applied = (self._rows_in(corner), *self.chunks[1:]), filters.applied(self.filters, skipped)
+                for chunk in (
+                    filters.decode([data], applied, math.prod(shape) * self.item_bytes, self.chunk_bytes) or ()
+                ):
+                    values = np.ndarray(shape, self.stored, chunk)
                     pieces[corner] = values[_relative(self._overlap(box, corner), corner)]
         return pieces
 

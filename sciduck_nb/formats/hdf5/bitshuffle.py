@@ -10,16 +10,16 @@ _word = np.uint64
 
 
 @_kernel
-def reverse_lengths(blocks: np.ndarray, count: int) -> bool:
-    """Makes the length before each block little-endian, as in an LZ4 frame. False unless they lead to the end."""
+def reverse_lengths(blocks: np.ndarray, count: int) -> int:
+    """Makes the length before each block little-endian, as in an LZ4 frame. Gives where the blocks end."""
     place: Any = 0
     for _ in range(count):
         if place + 4 > len(blocks):
-            return False
+            return len(blocks) + 1
         a, b, c, d = blocks[place], blocks[place + 1], blocks[place + 2], blocks[place + 3]
         blocks[place], blocks[place + 1], blocks[place + 2], blocks[place + 3] = d, c, b, a
         place += 4 + (np.int64(a) << 24 | np.int64(b) << 16 | np.int64(c) << 8 | np.int64(d))
-    return place == len(blocks)
+    return place
 
 
 @_kernel

@@ -86,7 +86,7 @@ def _verify_checksum(data: Any, filter: Filter, size: int) -> Any:
 def _undo_zstd(data: Any, filter: Filter, size: int) -> Any:
     try:
         return pa.decompress(data, size, "zstd")
-    except OSError:  # That wants the exact size, which is unknown after another compressor.
+    except OSError:  # That wants the exact size, which is unknown after another compressor or at an edge.
         return pa.CompressedInputStream(pa.BufferReader(data), "zstd").read(size + 1)
 
 
@@ -102,49 +102,55 @@ def _undo_blosc(data: Any, filter: Filter, size: int) -> Any:
     from numcodecs import Blosc
 
     stated, stored = struct.unpack_from("<4xI4xI", data)
-    if stated > size or stored != len(data):
+    if stated > size or stored > len(data):
         raise ValueError("a Blosc chunk has a damaged header")
     return Blosc().decode(data)
 
 
 def _undo_lz4(data: Any, filter: Filter, size: int) -> Any:
     total, block = _sizes_of_blocks(data, size)
-    return _unpack_blocks(memoryview(data)[12:], total, block, "lz4", may_be_plain=True)
+    return _unpack_blocks(memoryview(data)[12:], total, block, "lz4", may_be_plain=True)[0]
 
 
 def _undo_bitshuffle(data: Any, filter: Filter, size: int) -> Any:
-    """Items are taken in eights, and those left over are stored as they are."""
-    from sciduck_nb.formats.hdf5.bitshuffle import gather_bits, reverse_lengths
+    """Items are taken in eights, and those left over follow the blocks as they are."""
+    from sciduck_nb.formats.hdf5.bitshuffle import gather_bits
 
     (total, block), width = _sizes_of_blocks(data, size), filter.options[2]
-    source, codec = np.frombuffer(data, np.uint8), _AFTER_BITSHUFFLE[filter.options[4:5]]
-    left = total % (8 * width)
-    if block % (8 * width) or 12 + left > len(source):
+    items, left = block // width or max(8192 // width // 8 * 8, 128), total % (8 * width)
+    if items % 8:
         raise ValueError("a bitshuffle chunk has a damaged header")
-    blocks, rest, total = source[12 : len(source) - left], source[len(source) - left :], total - left
+    total, block, codec = total - left, items * width, _AFTER_BITSHUFFLE[filter.options[4:5]]
     if codec == "lz4" and total and block <= 128 << 10:
-        # As one LZ4 frame, its thousands of blocks take one call.
-        header = lz4.frame.LZ4FrameCompressor(lz4.frame.BLOCKSIZE_MAX256KB, block_linked=False).begin(total)
-        frame = np.concatenate([np.frombuffer(header, np.uint8), blocks, np.zeros(4, np.uint8)])
-        if not reverse_lengths(frame[len(header) : -4], -(-total // block)):
-            raise ValueError("a bitshuffle chunk has a damaged block")
-        bits = pa.decompress(frame, total, "lz4")
+        bits, rest = _unpack_as_frame(memoryview(data)[12:], total, block)
     else:
-        bits = _unpack_blocks(memoryview(blocks), total, block, codec)
+        bits, rest = _unpack_blocks(memoryview(data)[12:], total, block, codec)
     planes = scratch(total).reshape(width, -1)
-    gather_bits(np.frombuffer(bits, np.uint8), planes.view("<u8"), block // (8 * width))
-    return _interleaved(planes, rest)
+    gather_bits(np.frombuffer(bits, np.uint8), planes.view("<u8"), items // 8)
+    return _interleaved(planes, np.frombuffer(rest, np.uint8, left))
 
 
 def _sizes_of_blocks(data: Any, size: int) -> tuple[int, int]:
     """The decoded size of a chunk that is compressed in blocks, and of one block."""
     total, block = struct.unpack_from(">QI", data)
-    if total > size or not block:
-        raise ValueError("a chunk has a damaged header")
+    _check_sizes([total], 0, size)
     return total, block
 
 
-def _unpack_blocks(data: memoryview, total: int, block: int, codec: str, may_be_plain: bool = False) -> Any:
+def _unpack_as_frame(data: memoryview, total: int, block: int) -> tuple[Any, memoryview]:
+    """As one LZ4 frame, thousands of small blocks take one call."""
+    from sciduck_nb.formats.hdf5.bitshuffle import reverse_lengths
+
+    header = lz4.frame.LZ4FrameCompressor(lz4.frame.BLOCKSIZE_MAX256KB, block_linked=False).begin(total)
+    frame = bytearray().join([header, data, bytes(4)])
+    if (end := reverse_lengths(np.frombuffer(frame, np.uint8)[len(header) :], -(-total // block))) > len(data):
+        raise ValueError("a block runs past its chunk")
+    frame[len(header) + end :] = bytes(4)
+    return pa.decompress(frame, total, "lz4"), data[end:]
+
+
+def _unpack_blocks(data: memoryview, total: int, block: int, codec: str, may_be_plain: bool = False) -> tuple[Any, Any]:
+    """Also gives the data that follows them."""
     parts = []
     for start in range(0, total, block):
         length, wanted = struct.unpack_from(">I", data)[0], min(block, total - start)
@@ -152,7 +158,7 @@ def _unpack_blocks(data: memoryview, total: int, block: int, codec: str, may_be_
             raise ValueError("a block runs past its chunk")
         part, data = data[4 : 4 + length], data[4 + length :]
         parts.append(part if may_be_plain and length == wanted else _unpack_block(part, wanted, codec))
-    return parts[0] if len(parts) == 1 else bytearray().join(parts)
+    return parts[0] if len(parts) == 1 else bytearray().join(parts), data
 
 
 def _unpack_block(data: memoryview, size: int, codec: str) -> Any:
@@ -199,18 +205,18 @@ def applied(filters: Sequence[Filter], skipped: int) -> list[Filter]:
     return [filter for number, filter in enumerate(filters) if not skipped >> number & 1]
 
 
-def decode(chunks: list[Any], filters: Sequence[Filter], size: int, exact: bool = True) -> list[Any] | None:
-    """Chunks of `size` bytes each, or of at most that. None if they need the library, once checked as far as can be."""
+def decode(chunks: list[Any], filters: Sequence[Filter], least: int, size: int) -> list[Any] | None:
+    """Chunks of `least` to `size` bytes each. None if they need the library, once checked as far as can be."""
     for number, filter in reversed(list(enumerate(filters))):
         known = all(earlier.number in _GROWTH for earlier in filters[:number])
         room = size + sum(_GROWTH[earlier.number] for earlier in filters[:number]) if known else 2 * size + 1024
         if not can_decode([filter]):
             if form := _STATED_SIZES.get(filter.number):
-                _check_sizes([struct.unpack_from(form, data)[0] for data in chunks], room, exact and known)
+                _check_sizes([struct.unpack_from(form, data)[0] for data in chunks], least if known else 0, room)
             return None
         undo = _DECODERS[filter.number]
         chunks = [undo(data, filter, room) for data in chunks]
-    _check_sizes(map(len, chunks), size, exact)
+    _check_sizes(map(len, chunks), least, size)
     return chunks
 
 
@@ -218,15 +224,15 @@ def decode_joined(chunks: list[Any], filters: Sequence[Filter], size: int) -> np
     """Many small chunks end to end. One call unshuffles them all."""
     width = filters[0].options[0] if filters[0].number == h5z.FILTER_SHUFFLE else 0
     together = 0 < width <= 16 and not size % width
-    data = np.frombuffer(b"".join(decode(chunks, filters[together:], size) or ()), np.uint8)
+    data = np.frombuffer(b"".join(decode(chunks, filters[together:], size, size) or ()), np.uint8)
     if not together:
         return data
     return _interleaved(data.reshape(len(chunks), width, -1).swapaxes(0, 1).reshape(width, -1), data[:0])
 
 
-def _check_sizes(found: Iterable[int], size: int, exact: bool) -> None:
+def _check_sizes(found: Iterable[int], least: int, size: int) -> None:
     for length in found:
-        if length > size or (exact and length < size):
+        if not least <= length <= size:
             raise ValueError(f"a chunk decodes to {length:,} bytes, not {size:,}")
 
 

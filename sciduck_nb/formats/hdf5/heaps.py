@@ -7,6 +7,9 @@ layout is that of "Global Heap" in the HDF5 file format specification.
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, BinaryIO
 
 _SIGNATURE = b"GCOL\x01"
@@ -19,6 +22,17 @@ _SHORT_OBJECTS = re.compile(
     % b"|".join(rb"[\x%02x-\x%02x]\0{7}.{%d}" % (size - 7, size, size) for size in range(8, 129, 8)),
     re.DOTALL,
 )
+_fetched: ContextVar[dict[int, Any] | None] = ContextVar("fetched", default=None)
+
+
+@contextmanager
+def already_fetched(chunks: dict[int, Any]) -> Iterator[None]:
+    """The library's reads from this thread find these bytes, by their address, without another request."""
+    token = _fetched.set(chunks)
+    try:
+        yield
+    finally:
+        _fetched.reset(token)
 
 
 class Damaged(OSError):
@@ -35,6 +49,9 @@ class HeapChecker:
         self.length_bytes = 8
 
     def readinto(self, buffer: Any) -> int:
+        if (chunks := _fetched.get()) and len(chunk := chunks.get(self.tell(), b"")) == len(buffer):
+            memoryview(buffer).cast("B")[:] = memoryview(chunk).cast("B")
+            return len(chunk)
         count: int = self.stream.readinto(buffer)
         if memoryview(buffer)[:5].tobytes() == _SIGNATURE and not self._is_sound(start := self.tell() - count):
             raise Damaged(f"the file is damaged, in the heap at byte {start}. Copy it again")
