@@ -268,6 +268,20 @@ def test_files_that_are_alike_are_described_without_h5py(rows, monkeypatch):
         rows("SELECT count(*) FROM h5_read('*.h5', '/g/x', 'y')")
 
 
+@pytest.mark.parametrize("options", [{"libver": "latest"}, {"libver": "v108"}, {"track_order": True}])
+def test_small_groups_of_the_later_formats_need_no_h5py(rows, monkeypatch, options):
+    """File 2 has too many links for its header, and file 3 a soft link."""
+    for number in range(5):
+        with h5py.File(f"{number}.h5", "w", **options) as file:
+            file.update({f"é{other}": [-1] for other in range(20 if number == 2 else number)})
+            file["other"], file["g/x"] = [3], [number]
+            file["é"] = h5py.SoftLink("other") if number == 3 else file["g/x"]
+    opened, describe = set(), Dataset.describe
+    monkeypatch.setattr(Dataset, "describe", lambda h, found: opened.add(str(found.file)[-4]) or describe(h, found))
+    assert rows("FROM h5_read('*.h5', 'g/x', 'é')") == [(number, number) for number in range(5)]
+    assert opened == {"0", "2", "3"}
+
+
 @pytest.mark.parametrize("other", [np.int32([1]), np.int64(1), np.int64([[1]])])
 def test_files_must_agree(rows, write, other):
     write("a.h5", x=np.int64([1]))

@@ -1,6 +1,6 @@
 """Finds where a dataset's bytes are without h5py, where its lock or its one request at a time would cost too much.
 
-It knows only the format that HDF5 writes by default: a version 0 superblock, symbol tables and version 1 B-trees.
+It knows the symbol tables and version 1 B-trees that HDF5 writes by default, and the small groups of its later formats.
 Anything else gives None, and is left to the library.
 """
 
@@ -22,10 +22,12 @@ from sciduck_nb.formats.hdf5.structures import (
     DATATYPE,
     FILTERS,
     LAYOUT,
+    LINK,
     SHARED,
     SYMBOL_TABLE,
     UNUSUAL,
     Structures,
+    has_right_checksum,
 )
 from sciduck_nb.storage import Location
 from sciduck_nb.tables import Shared
@@ -34,6 +36,8 @@ _LARGEST_NAMES = 1 << 18
 _DEEPEST = 8
 _NODE_CHILDREN = 64
 _NEIGHBOURS = 8
+#: The flag of a link message that states its kind, which a hard link does not.
+_NOT_HARD = 8
 
 #: A chunk's address, stored size and filter mask.
 Place = tuple[int, int, int]
@@ -109,13 +113,25 @@ def remote_place(location: Location, layout: bytes, corner: tuple[int, ...], sha
 class _Reader(Structures):
     def __init__(self, stream: BinaryIO) -> None:
         super().__init__(stream)
-        start = self.block(0, 72, b"\x89HDF\r\n\x1a\n\0")
-        base, _, end, _, _, self.root = struct.unpack_from("<6Q", start, 24)
-        if start[13:15] != b"\x08\x08" or base or end > self.size:
+        start = self.block(0, 72, b"\x89HDF\r\n\x1a\n")
+        if start[8] >= 2:
+            base, _, end, self.root = struct.unpack_from("<4Q", start, 12)
+            # The byte after the sizes says that a writer has the file open.
+            is_usual = start[9:12] == b"\x08\x08\0" and has_right_checksum(start[:48])
+        else:
+            base, _, end, _, _, self.root = struct.unpack_from("<6Q", start, 24)
+            is_usual = not start[8] and start[13:15] == b"\x08\x08"
+        if not is_usual or base or end > self.size:
             raise _Unusual
 
     def member(self, group: int, name: bytes) -> int:
-        address, heap = struct.unpack_from("<QQ", dict(self.messages(group))[SYMBOL_TABLE])
+        messages = list(self.messages(group))
+        for link in (body for number, body in messages if number == LINK and not body[1] & _NOT_HARD):
+            start = 2 + 8 * (link[1] >> 2 & 1) + (link[1] >> 4 & 1)
+            stop = start + (1 << (link[1] & 3))
+            if int.from_bytes(link[start:stop], "little") == len(name) and link.startswith(name, stop):
+                return struct.unpack_from("<Q", link, stop + len(name))[0]
+        address, heap = struct.unpack_from("<QQ", dict(messages)[SYMBOL_TABLE])
         size, _, start = struct.unpack_from("<3Q", self.block(heap, 32, b"HEAP"), 8)
         if size > _LARGEST_NAMES:
             raise _Unusual

@@ -13,12 +13,12 @@ from contextlib import suppress
 from typing import Any, BinaryIO
 
 UNUSUAL = (LookupError, ValueError, struct.error)
-DATASPACE, LINK_INFO, DATATYPE, OLD_FILL, FILL, LAYOUT, FILTERS = 0x01, 0x02, 0x03, 0x04, 0x05, 0x08, 0x0B
-ATTRIBUTE, CONTINUATION, SYMBOL_TABLE, ATTRIBUTE_INFO = 0x0C, 0x10, 0x11, 0x15
+DATASPACE, LINK_INFO, DATATYPE, OLD_FILL, FILL, LINK, LAYOUT = 0x01, 0x02, 0x03, 0x04, 0x05, 0x06, 0x08
+FILTERS, ATTRIBUTE, CONTINUATION, SYMBOL_TABLE, ATTRIBUTE_INFO = 0x0B, 0x0C, 0x10, 0x11, 0x15
 #: In place of the number of a message whose body is kept elsewhere.
 SHARED = -1
 #: The starts of layout messages.
-CONTIGUOUS, CHUNKED, VIRTUAL = b"\x03\x01", b"\x03\x02", (b"\x04\x03", b"\x05\x03")
+CONTIGUOUS, CHUNKED, VIRTUAL = (b"\x03\x01", b"\x04\x01"), b"\x03\x02", (b"\x04\x03", b"\x05\x03")
 #: An undefined address, or an unlimited size.
 ALL_ONES = b"\xff" * 8
 #: How much of a header to read at first.
