@@ -73,7 +73,8 @@ class TreeCollection(Collection):
             path = "" if path == "." else path
             if node.data_vars:
                 dataset = node.to_dataset()
-                group = self.groups[path] = collection_of(dataset, f"{label}.{path}".rstrip("."), _stamp(dataset))
+                written = f"{label}.{path.replace('/', '.')}".rstrip(".")
+                group = self.groups[path] = collection_of(dataset, written, _stamp(dataset))
                 tables.update({f"{path}/{name}".lstrip("/"): table for name, table in group.tables.items()})
         super().__init__(label, tables)
 

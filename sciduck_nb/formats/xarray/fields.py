@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import xarray as xr
+from xarray.core.indexing import PandasMultiIndexingAdapter
 
 from sciduck_nb.errors import ReadError
 from sciduck_nb.formats.calendars.dates import CALENDARS, canonical
@@ -22,7 +23,7 @@ from sciduck_nb.tables import ChunkedArray, Codec, Field, Lookup, MemoryArray, a
 
 
 class Texts(Codec):
-    """Text, and Python objects with no better type, such as the intervals that `groupby_bins` makes."""
+    """Text, and Python objects with no better type, such as periods."""
 
     def to_arrow(self, values: np.ndarray) -> pa.Array:
         with contextlib.suppress(pa.ArrowException, UnicodeError):
@@ -67,9 +68,12 @@ def field_of(variable: xr.Variable, label: str, role: str, name: str) -> Field:
         "attrs": dict(variable.attrs),
     }
     if isinstance(variable.dtype, pd.CategoricalDtype):
-        return _categories(pd.Categorical(variable.data), described)
+        return _categories(pd.Categorical(variable.data), variable.shape, described)
     if not isinstance(variable.dtype, np.dtype):
         variable = variable.copy(data=np.asarray(variable.data, dtype=object))
+    elif isinstance(variable._data, PandasMultiIndexingAdapter) and variable.dtype.kind in "OM":
+        # xarray counts a level as lazy, but these need their values to get a type.
+        variable = variable.to_base_variable().copy(data=variable.values)
     array = array_of(variable, label)
     if array.dtype.kind == "O":
         if variable.dtype.kind != "T" and (calendar := _calendar(variable, array)):
@@ -83,15 +87,16 @@ def field_of(variable: xr.Variable, label: str, role: str, name: str) -> Field:
     return Field(**described, type=type, array=array)
 
 
-def _categories(categorical: pd.Categorical, described: dict[str, Any]) -> Field:
+def _categories(categorical: pd.Categorical, shape: tuple[int, ...], described: dict[str, Any]) -> Field:
     """Numbers and times keep their type. Anything else is an ENUM, which sorts in the categories' order."""
     categories, cast = categorical.categories, None
-    if categories.dtype.kind in "fiubM":
+    if categories.dtype.kind in "fiubMm":
         labels = pa.array(categories)
     else:
         labels = pa.array(categories.astype(str).to_numpy(object), pa.string())
         cast = enum_cast(labels.unique().to_pylist())
-    return Field(**described, type=labels.type, array=MemoryArray(categorical.codes), codec=Lookup(labels), cast=cast)
+    codes = MemoryArray(categorical.codes.reshape(shape))
+    return Field(**described, type=labels.type, array=codes, codec=Lookup(labels), cast=cast)
 
 
 def enum_cast(categories: list[str]) -> str | None:
@@ -109,6 +114,9 @@ def _objects(values: np.ndarray, described: dict[str, Any]) -> Field:
     if described["role"] == "variable" and any(isinstance(value, str) for value in values.flat[:100]):
         # One string makes the column text, so the rest need not be looked at until a query reads them.
         return Field(**described, type=pa.string(), array=TextArray(values), codec=Texts())
+    if isinstance(_first(values), pd.Interval):
+        # As text, the bin (10, 20] would sort before (5, 10].
+        return _categories(pd.Categorical(values.reshape(-1)), values.shape, described)
     try:
         converted = pa.array(values.reshape(-1), from_pandas=True)
     except (pa.ArrowException, OverflowError, UnicodeError):
@@ -122,8 +130,12 @@ def _objects(values: np.ndarray, described: dict[str, Any]) -> Field:
 def _calendar(variable: xr.Variable, array: ChunkedArray) -> str | None:
     """The calendar of a variable of cftime objects."""
     cftime, encoding = sys.modules.get("cftime"), variable.encoding
-    if cftime is None or not variable.size:
+    if cftime is None:
         return None
+    if not variable.size:
+        # A selection that matched nothing is still a time axis.
+        is_time = " since " in str(encoding.get("units"))
+        return canonical(str(encoding.get("calendar", "standard"))) if is_time else None
     if isinstance(array, MemoryArray):
         values = array.values
     elif " since " in str(encoding.get("units")) and _is_as_opened(variable):
@@ -131,10 +143,14 @@ def _calendar(variable: xr.Variable, array: ChunkedArray) -> str | None:
     elif "dtype" in encoding and np.dtype(encoding["dtype"]).kind in "OSUT":
         return None
     else:
-        # Nothing but a value tells what a computed array of objects holds.
-        values = variable[(slice(1),) * variable.ndim].values
-    first = next((value for value in values.flat if value is not None and value == value), None)
+        # Nothing but a value tells what a computed array of objects holds. The first may be masked, as by land.
+        values = variable[tuple(slice(sizes[0]) for sizes in variable.chunks or [(1,)] * variable.ndim)].values
+    first = _first(values)
     return first.calendar or None if isinstance(first, cftime.datetime) else None
+
+
+def _first(values: np.ndarray) -> Any:
+    return next((value for value in values.flat if pd.isna(value) is not True), None)
 
 
 def _is_as_opened(variable: xr.Variable) -> bool:
