@@ -75,7 +75,10 @@ def _series(result: Result, index: int, column: pa.ChunkedArray) -> Series | Non
         hours = [v and v.months * 730.5 + v.days * 24 + v.nanoseconds / 3.6e12 for v in column.to_pylist()]
         values, units = pd.Series(hours, dtype=float), "h"
     else:
-        texts = column.to_pandas().astype("string").fillna("NULL").astype(object)
+        texts = column.to_pandas()
+        if texts.dtype == object:
+            texts = texts.map(lambda text: text.decode(errors="backslashreplace") if isinstance(text, bytes) else text)
+        texts = texts.astype("string").fillna("NULL").astype(object)
         values, kind = pd.Series(pd.Categorical(texts, texts.unique())), "category"
     role = "value"
     if origin and origin.key:

@@ -20,6 +20,7 @@ from sciduck_nb.session import to_xarray
 from sciduck_nb.sql.scope import Origin, Outputs
 from sciduck_nb.storage.threads import check_stopped
 from sciduck_nb.tables import fold_case
+from sciduck_nb.tables.arrow import is_number
 
 MOST_BYTES_IN_MEMORY = 16 << 20
 #: Text has no NULL in Zarr. The first of these that is not in a column stands for it, as its `missing_value`.
@@ -40,7 +41,13 @@ def encoded(name: str, column: pa.Array) -> tuple[pa.Array, dict[str, str]]:
     if pa.types.is_dictionary(type):
         return encoded(name, column.dictionary_decode())
     if pa.types.is_date(type):
-        return encoded(name, column.cast(pa.timestamp("s")))
+        return encoded(name, pa.array(to_xarray.values_of(column, Origin()), pa.timestamp("us")).cast("timestamp[s]"))
+    if type == pa.binary():
+        # As xarray holds the text of a NetCDF file's characters.
+        try:
+            return column.cast(pa.string()), {}
+        except pa.ArrowInvalid:
+            raise OutputError(f"{name} holds bytes that are not text. Write hex({name}), or leave it out.") from None
     if pa.types.is_timestamp(type):
         units = f"{_TIME_UNITS[type.unit]} since 1970-01-01"
         return column.cast(pa.int64()), {"units": units, "calendar": "proleptic_gregorian"}
@@ -110,6 +117,9 @@ class _Variable:
                 "Fill them with coalesce, or write its year() and dayofyear(), or cast it to VARCHAR."
             )
         limits = np.iinfo(dtype)
+        for declared in np.ravel(self.attrs.get("missing_value", ())).tolist():
+            if limits.min <= declared <= limits.max and declared == int(declared):
+                return dtype, int(declared)
         # A Zarr v2 fill value of zero is data.
         if unused := [value for value in (limits.min, limits.max) if value and value not in self.taken]:
             return dtype, unused[0]
@@ -159,6 +169,7 @@ class Gridder:
         self.dims = to_xarray.dimensions(dims, self.origins)
         self.row_count = 0
 
+    @to_xarray.refusing_odd_types()
     def dataset(self, reader: pa.RecordBatchReader, folder: str) -> xr.Dataset:
         """Its arrays may be files in `folder`."""
         self.folder = folder
@@ -207,8 +218,14 @@ class Gridder:
     def _variable(self, name: str, empty: pa.Array) -> _Variable:
         column, decoding = encoded(name, empty)
         attrs = json.loads(json.dumps(to_xarray.attrs_of(self.origins[name]), default=_jsonable))
-        stale = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
-        return _Variable(name, column.type, {**{k: v for k, v in attrs.items() if k not in stale}, **decoding})
+        # Decoding takes these attributes away. Numbers that still have them, such as a raster's, need them.
+        marks = [mark for key in ("_FillValue", "missing_value") for mark in np.ravel(attrs.pop(key, ())).tolist()]
+        marks = list(dict.fromkeys(mark for mark in marks if isinstance(mark, int | float) and mark == mark))
+        if not is_number(empty.type):
+            attrs = {k: v for k, v in attrs.items() if k not in ("scale_factor", "add_offset", "_Unsigned")}
+        elif marks:
+            attrs["missing_value"] = marks if len(marks) > 1 else marks[0]
+        return _Variable(name, column.type, {**attrs, **decoding})
 
     def _spool(
         self, reader: pa.RecordBatchReader, variables: dict[str, _Variable], labels: dict[str, list[pa.Array]]

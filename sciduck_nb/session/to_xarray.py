@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -24,12 +25,22 @@ from sciduck_nb.tables.arrow import is_number
 #: A result is too sparse when its grid has more cells than both of these allow.
 ALWAYS_DENSE_CELLS = 20_000_000
 MOST_CELLS_PER_ROW = 100
-#: Attributes that an average of a variable shares with it.
-_SURVIVE_AGGREGATION = ("units", "long_name", "standard_name")
+#: Attributes that an average of a variable shares with it. Undecoded numbers need more than `units` to mean anything.
+_SURVIVE_AGGREGATION = ("units", "long_name", "standard_name", "calendar", "scale_factor", "add_offset")
 #: Attributes that point at other variables or describe all the stored values.
 _NEVER_KEPT = {"bounds", "coordinates", "grid_mapping", "ancillary_variables", "cell_measures", "actual_range"}
 
 
+@contextmanager
+def refusing_odd_types() -> Iterator[None]:
+    """Such as UNION and BIGNUM, which Arrow holds but cannot sort or convert."""
+    try:
+        yield
+    except pa.ArrowNotImplementedError as error:
+        raise ResultShapeError(f"A column's type does not fit an array ({error}). Cast it to VARCHAR.") from None
+
+
+@refusing_odd_types()
 def to_dataset(rows: pa.Table, outputs: Outputs, dims: str | Sequence[str] | None) -> xr.Dataset:
     names = rows.column_names
     if len(set(names)) < len(names):
@@ -118,11 +129,12 @@ def axis_of(column: pa.Array, origin: Origin) -> tuple[pa.Array, np.ndarray]:
         elif pa.types.is_struct(column.type):
             sort_key = labels
     field = _field(origin)
-    if field and field.is_label and len(field.dims) == 1 and ranks is None and isinstance(origin.table, Grid):
-        grid = origin.table
+    # Categories have an order of their own, unless they are the source's axis.
+    has_order = field and (field.is_label if ranks is None else field.role == "dimension")
+    if field and has_order and len(field.dims) == 1 and isinstance(grid := origin.table, Grid):
         source = coordinates(grid, Selection.everything(grid.sizes), field.dims, [field.name]).column(0)
-        if source.type == labels.type:
-            in_source = pc.index_in(encoded.dictionary, flat_key(source.combine_chunks()))
+        if (source := flat_key(source.combine_chunks())).type == keys.type:
+            in_source = pc.index_in(encoded.dictionary, source)
             # A NULL label, such as the total of a ROLLUP, goes last.
             sort_key = sort_key if in_source.null_count > labels.null_count else in_source
     parts = pa.Table.from_struct_array(sort_key) if pa.types.is_struct(sort_key.type) else pa.table({"key": sort_key})
@@ -168,18 +180,26 @@ def _check_unique(places: np.ndarray, cells: int, dims: list[str], columns: dict
 def values_of(column: pa.Array, origin: Origin) -> np.ndarray:
     if dates.calendar_of(column.type):
         return dates.to_cftime(column)
+    if dates.calendars_within(column.type):
+        return dates.restored(column.to_pylist(), column.type)
+    if pa.types.is_decimal(column.type):
+        whole = column.type.scale == 0 and (pc.max(pc.abs(column)).as_py() or 0) < 2**63
+        column = column.cast(pa.int64() if whole else pa.float64())
+    if pa.types.is_integer(column.type) and column.null_count:
+        present = column.fill_null(0).to_numpy()
+        return np.where(column.is_null(), np.nan, present.astype(_beside_nan(present)))
     source = origin.column
     if isinstance(source, Field) and source.codec and origin.relation != "averaged":
         return np.asarray(source.codec.restore(column))
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
-    if pa.types.is_decimal(column.type):
-        whole = column.type.scale == 0 and not column.null_count and abs(pc.max(pc.abs(column)).as_py() or 0) < 2**63
-        column = column.cast(pa.int64() if whole else pa.float64())
-    elif pa.types.is_interval(column.type):
+    if pa.types.is_interval(column.type):
         return _durations(column)
-    elif pa.types.is_date(column.type):
-        column = column.cast(pa.timestamp("us"))
+    if pa.types.is_date(column.type):
+        try:
+            column = column.cast(pa.timestamp("us"))
+        except pa.ArrowInvalid:
+            raise ResultShapeError("A date is infinite, or too distant. Make it NULL, or cast it to VARCHAR.") from None
     elif pa.types.is_boolean(column.type) and column.null_count:
         column = column.cast(pa.float64())
     elif pa.types.is_struct(column.type) and [field.name for field in column.type] == ["real", "imag"]:
@@ -204,13 +224,17 @@ def _durations(column: pa.Array) -> np.ndarray:
     return np.where(missing, np.timedelta64("NaT", "us"), durations)
 
 
+def _beside_nan(integers: np.ndarray) -> type:
+    """A float would round a large identifier."""
+    return np.float64 if integers.dtype.itemsize < 8 or np.abs(integers).max(initial=0) <= 2**53 else object
+
+
 def _placed(values: np.ndarray, places: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     cells = math.prod(shape)
     if len(places) == cells or (len(places) > cells and len(pd.unique(places)) == cells):
         dense = np.empty(cells, values.dtype)
     elif values.dtype.kind in "iub":
-        exact = values.dtype.itemsize < 8 or np.abs(values).max(initial=0) <= 2**53
-        dense = np.full(cells, np.nan, np.float64 if exact else object)
+        dense = np.full(cells, np.nan, _beside_nan(values))
     else:
         dense = np.full(cells, {"M": "NaT", "m": "NaT", "O": None}.get(values.dtype.kind, np.nan), values.dtype)
     dense[places] = values

@@ -93,3 +93,8 @@ def test_a_huge_result_is_refused_early(monkeypatch):
     with pytest.raises(sciduck_nb.ResultShapeError, match="too many to draw"):
         result.plot()
     assert result.stats.chunks_read < 100
+
+
+def test_bytes_label_bars_with_escapes(con):
+    axes = con.sql(r"SELECT '\xFF'::BLOB AS k, 1 AS v").plot()
+    assert r"\xff" in [label.get_text() for label in (*axes.get_xticklabels(), *axes.get_yticklabels())]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -83,6 +84,27 @@ def to_cftime(column: pa.Array | pa.ChunkedArray, calendar: str | None = None) -
         name: Any = calendar_of(column.type) or calendar
         dates[:-1] = cftime.num2date(encoded.dictionary.to_numpy(), UNITS, name)
     return dates[encoded.indices.fill_null(-1).to_numpy()]
+
+
+def restored(values: Iterable[Any], type: Any) -> np.ndarray:
+    """A column of Python values, with a cftime object for each model date's struct, however deep."""
+    if calendar := calendar_of(type):
+        return to_cftime(pa.array(list(values), date_type(calendar), from_pandas=True))
+    import cftime
+
+    calendars = {tag(calendar): calendar for calendar in calendars_within(type)}
+    date = functools.cache(lambda key, count: cftime.num2date(count, UNITS, calendars[key]))
+
+    def restore(value: Any) -> Any:
+        if isinstance(value, dict):
+            if len(value) == 1 and value.keys() <= calendars.keys():
+                return date(*next(iter(value.items())))
+            return {key: restore(item) for key, item in value.items()}
+        if isinstance(value, np.ndarray) and value.dtype.hasobject:
+            return np.fromiter(map(restore, value.tolist()), object)
+        return value.__class__(map(restore, value)) if isinstance(value, list | tuple) else value
+
+    return np.fromiter(map(restore, values), object)
 
 
 def to_text(column: pa.Array | pa.ChunkedArray) -> list[str | None]:

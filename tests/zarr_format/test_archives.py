@@ -1,0 +1,98 @@
+"""Datasets shaped as archives and xarray's own operations leave them, taken out each way."""
+
+import datetime
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+from sciduck_nb import Error
+
+NOLEAP = xr.date_range("2003-12-01", periods=4, freq="60D", calendar="noleap", use_cftime=True)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [pd.to_timedelta([36, 0, 24], "h"), pd.CategoricalIndex(["low", "high", "mid"], ["low", "mid", "high"])],
+    ids=["lead times", "categories"],
+)
+def test_an_axis_keeps_its_order(labels, tmp_path):
+    ds = pd.DataFrame({"v": [1.0, 2.0, 3.0]}, labels.rename("k")).to_xarray()
+    for query in ("FROM ds", "SELECT k, max(v) AS v FROM ds GROUP BY k"):
+        assert ds.sql(query).to_xarray().v.values.tolist() == [1, 2, 3]
+        ds.sql(query).to_zarr(tmp_path / "k.zarr", overwrite=True)
+        assert xr.open_zarr(tmp_path / "k.zarr").v.values.tolist() == [1, 2, 3]
+
+
+def test_bins_sort_by_their_edges():
+    binned = xr.DataArray([1.0, 2.0, 3.0], {"x": [1, 7, 15]}, name="v").groupby_bins("x", [0, 5, 10, 20]).mean()
+    assert binned.sql("FROM ds ORDER BY x_bins").fetchall() == [("(0, 5]", 1), ("(5, 10]", 2), ("(10, 20]", 3)]
+    assert binned.sql("SELECT v FROM ds WHERE x_bins = '(5, 10]'").fetchall() == [(2,)]
+
+
+def test_categories_of_durations_are_intervals():
+    ds = pd.DataFrame({"lag": pd.Categorical(pd.to_timedelta([1, None, 30], "h"))}).to_xarray()
+    assert ds.sql("SELECT max(lag), count(lag) FROM ds").fetchall() == [(datetime.timedelta(hours=30), 2)]
+
+
+def test_stacked_levels_keep_their_types():
+    instants = pd.to_datetime([1, 2])
+    days = [datetime.date(2000, 1, 1)]
+    grid = xr.DataArray(np.zeros((2, 2, 2, 1)), {"a": NOLEAP[:2], "b": NOLEAP[2:], "c": instants, "d": days})
+    grid.a.encoding["units"] = "days since 2000-01-01"
+    query = "SELECT max(a), max(b), count(DISTINCT c), max(d) FROM ds"
+    assert grid.stack(s=[...]).sql(query).fetchall() == [(NOLEAP[1], NOLEAP[3], 2, days[0])]
+
+
+def test_model_dates_are_known_when_the_first_is_masked_or_none_is_selected():
+    ds = xr.Dataset({"v": (("time", "x"), [[np.nan, 1.0], [np.nan, 2.0]])}, {"time": NOLEAP[:2]})
+    peak = ds.v.idxmax("time").chunk()
+    assert peak.sql("SELECT time FROM ds ORDER BY x").fetchall() == [(None,), (NOLEAP[1],)]
+    ds.time.encoding.update(units="days since 2000-01-01", calendar="365_day")
+    assert ds.isel(time=slice(0)).sql("SELECT year(time), avg(v) FROM ds GROUP BY 1").fetchall() == []
+
+
+@pytest.mark.parametrize("type", ["BIGINT", "UBIGINT", "HUGEINT"])
+def test_a_null_does_not_round_large_integers(con, type):
+    result = con.sql(f"SELECT i, ([{2**60 + 1}, NULL][i])::{type} AS id, [7, NULL][i] AS n FROM range(1, 3) t(i)")
+    ds = result.to_xarray("i")
+    assert (ds.id.values[0], ds.id.isnull().values.tolist(), ds.n.dtype) == (2**60 + 1, [False, True], "f8")
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.parametrize(("dtype", "nodata"), [("u2", 0), ("i2", -9999), ("f4", -9999)])
+def test_an_undecoded_raster_keeps_its_meaning(con, tmp_path, zarr_format, dtype, nodata):
+    attrs = {"_FillValue": np.dtype(dtype).type(nodata), "scale_factor": 0.5, "add_offset": 1.0}
+    raw = xr.Dataset({"band": (("y", "x"), np.array([[nodata, 2], [4, 6]], dtype), attrs)})
+    raw.sql("FROM ds WHERE band <> 6").to_zarr(tmp_path / "r.zarr", zarr_format=zarr_format)
+    np.testing.assert_array_equal(xr.open_zarr(tmp_path / "r.zarr").band, [[np.nan, 2], [3, np.nan]])
+    assert con.sql(f"SELECT list(band ORDER BY y, x) FROM '{tmp_path}/r.zarr'").fetchall() == [([None, 2, 3, None],)]
+
+
+def test_an_aggregate_of_undecoded_times_keeps_its_calendar():
+    raw = xr.Dataset({"onset": ("x", [10, 90], {"units": "days since 2003-12-01", "calendar": "360_day"})})
+    latest = raw.sql("SELECT max(onset) AS onset FROM ds").to_xarray()
+    assert xr.decode_cf(latest).onset.item() == xr.decode_cf(raw).onset.values[1]
+
+
+def test_characters_are_written_as_text(tmp_path):
+    ds = xr.Dataset({"v": ("basin", [1.0, 2.0])}, {"basin": [b"indian", b"atlantic"], "type": np.bytes_(b"sea")})
+    ds.sql("FROM ds").to_zarr(tmp_path / "b.zarr")
+    written = xr.open_zarr(tmp_path / "b.zarr").load()
+    assert (written.basin.values.tolist(), written.type.item()) == (["indian", "atlantic"], "sea")
+
+
+@pytest.mark.parametrize("value", ["union_value(a := 1)", "{'a': INTERVAL 1 DAY}", "1::BIGNUM", "'infinity'::DATE"])
+def test_what_cannot_be_an_axis_is_refused(con, tmp_path, value):
+    result = con.sql(f"SELECT {value} AS k, 1 AS v")
+    with pytest.raises(Error):
+        result.to_xarray("k")
+    with pytest.raises(Error):
+        result.to_zarr(tmp_path / "k.zarr", dims="k")
+
+
+def test_bytes_that_are_not_text(con, tmp_path):
+    result = con.sql(r"SELECT '\xFF'::BLOB AS k, 1 AS v")
+    with pytest.raises(Error, match="not text"):
+        result.to_zarr(tmp_path / "k.zarr", dims="k")
