@@ -1,9 +1,11 @@
-"""Model dates as ISO text, wherever DuckDB would write their struct: in JSON, nested values, SUMMARIZE and CSV."""
+"""Model dates as ISO text, wherever DuckDB would write their struct: in JSON, lists, SUMMARIZE, COPY and INSERT."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 
+from sciduck_nb.engine import Signature
 from sciduck_nb.errors import SqlError
 from sciduck_nb.formats.calendars import dates
 from sciduck_nb.quoting import quote, quote_text
@@ -51,15 +53,52 @@ def copy_as_text(pieces: list[str | Param | Node], prober: Prober) -> None:
     found = prober.bind(query) if is_text else None
     if found is None or not any(map(dates.calendars_within, found.types)):
         return
+    pieces[place] = _spelled_out(query, found, ["VARCHAR" if dates.calendar_of(t) else "JSON" for t in found.types])
+
+
+def insert_as_text(pieces: list[str | Param | Node], prober: Prober) -> None:
+    """Edits the query of an INSERT, where it gives model dates to columns of text."""
+    for place, (before, query) in enumerate(pairwise(pieces), 1):
+        if not (isinstance(before, str) and isinstance(query, dict) and (head := _insert_head(before))):
+            continue
+        found = prober.bind(query)
+        if found is None or not dates.calendars_within(found.types):
+            continue
+        table, listed, by_name = head
+        target = tree.try_parse(
+            f"SELECT {', '.join(map(quote, found.names if by_name else listed)) or '*'} FROM {table}"
+        )
+        wanted = prober.bind(target) if target else None
+        if wanted and len(wanted.types) == len(found.types):
+            pieces[place] = _spelled_out(query, found, list(map(str, wanted.types)))
+
+
+def _insert_head(text: str) -> tuple[str, list[str], bool] | None:
+    """Of `INSERT INTO table (columns) BY NAME`: the table, the columns, and whether they are matched by name."""
+    tokens = tokenize(text)
+    words = [token.word for token in tokens]
+    if "insert" not in words or "into" not in words or "values" in words:
+        return None
+    first = last = words.index("into") + 1
+    while words[last + 1 : last + 2] == ["."]:
+        last += 2
+    listed = [token.value for token in tokens[last:] if token.depth > tokens[first].depth and token.is_name]
+    return "".join(token.text for token in tokens[first : last + 1]), listed, ("by", "name") in pairwise(words)
+
+
+def _spelled_out(query: Node, found: Signature, targets: Sequence[str]) -> Node:
+    """With the dates of each column as text, if its target type is text, a list of text, or JSON."""
     names, items = distinct_names(found.names), []
-    for name, type in zip(names, found.types, strict=True):
-        item = quote(name)
-        if calendar := dates.calendar_of(type):
-            item = functions.iso(calendar_named(calendar), item)
-        elif calendars := dates.calendars_within(type):
+    for name, type, target in zip(names, found.types, targets, strict=True):
+        item, calendars = quote(name), dates.calendars_within(type)
+        if target == "JSON" and calendars:
             item = readable(calendars, f"to_json({item})", as_json=True)
+        elif target == "VARCHAR" and (calendar := dates.calendar_of(type)):
+            item = functions.iso(calendar_named(calendar), item)
+        elif target.startswith("VARCHAR") and calendars:
+            item = readable(calendars, f"{item}::VARCHAR")
         items.append(tree.named(tree.expression(item), name))
-    pieces[place] = tree.select(items, tree.subquery(query, "copied", names))
+    return tree.select(items, tree.subquery(query, "copied", names))
 
 
 def _stand_in(piece: Param | Node) -> str:
