@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import pyarrow as pa
 
 from sciduck_nb.engine import Form, Signature
-from sciduck_nb.errors import ResultShapeError, StaleResultError, require
+from sciduck_nb.errors import ResultShapeError, StaleResultError
 from sciduck_nb.formats.calendars import dates
 from sciduck_nb.plan.classes import Unfoldable
 from sciduck_nb.plan.explain import Plan, explain
@@ -23,6 +23,7 @@ from sciduck_nb.session.core import Shortcut, Submitted
 from sciduck_nb.session.reader import OpenStream, reader_of
 from sciduck_nb.session.slices import slice_dataset, slice_frame
 from sciduck_nb.session.to_pandas import PLAIN_TYPES, to_frame
+from sciduck_nb.session.to_polars import to_polars
 from sciduck_nb.session.to_xarray import to_dataset
 from sciduck_nb.sql import tree
 from sciduck_nb.sql.context import Catalog, Inlinable, Inputs
@@ -30,7 +31,7 @@ from sciduck_nb.sql.render import Kept, frame_ref
 from sciduck_nb.sql.scope import Outputs
 from sciduck_nb.sql.statement import Statement
 from sciduck_nb.sql.tree import Node
-from sciduck_nb.tables import distinct_names, fold_case
+from sciduck_nb.tables import fold_case
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -97,16 +98,16 @@ class Result(Inlinable):
 
     def fetchall(self) -> list[tuple[Any, ...]]:
         rows = self._read("rows", lambda submitted: submitted.result.fetchall())
-        if not rows or not (calendars := self._calendars()):
+        if not rows or not (dated := self._dated()):
             return rows
         columns = list(zip(*rows, strict=True))
-        for number, calendar in calendars.items():
-            columns[number] = _cftime(columns[number], calendar)
+        for number, type in dated.items():
+            columns[number] = tuple(dates.restored(columns[number], type))
         return list(zip(*columns, strict=True))
 
-    def _calendars(self) -> dict[int, str]:
-        """The columns of model dates, which leave as cftime objects."""
-        return {number: found for number, type in enumerate(self.types) if (found := dates.calendar_of(type))}
+    def _dated(self) -> dict[int, str]:
+        """The types of the columns that hold model dates, which leave as cftime objects."""
+        return {number: type for number, type in enumerate(self.types) if dates.calendars_within(type)}
 
     def to_arrow(self) -> pa.Table:
         return self._read("arrow", self._arrow)
@@ -131,12 +132,12 @@ class Result(Inlinable):
             found = self._slice_or_rows(slice_frame, "short batches" if "varchar" in kinds else "arrow")
             return to_frame(found, self._duckdb_types) if isinstance(found, pa.Table) else found
         frame = self._read("rows", lambda submitted: submitted.result.df())
-        for number, calendar in self._calendars().items():
-            frame.isetitem(number, _cftime(frame.iloc[:, number], calendar))
+        for number, type in self._dated().items():
+            frame.isetitem(number, dates.restored(frame.iloc[:, number], type))
         return frame
 
     def to_polars(self) -> Any:
-        return require("polars", "polars").from_arrow(self.to_arrow().rename_columns(distinct_names(self.columns)))
+        return to_polars(self.to_arrow())
 
     def to_reader(self) -> pa.RecordBatchReader:
         """The rows as a stream, in bounded memory."""
@@ -296,10 +297,6 @@ class Result(Inlinable):
         source = f'(FROM "{first.handle.name}" LIMIT {int(rows)})'
         shown = self._core.engine.arrow(f"FROM {source}").rename_columns(self.columns)
         return Preview(shown, self._core.engine.rows(f"SELECT left(COLUMNS(*)::VARCHAR, 1000) FROM {source}"), complete)
-
-
-def _cftime(structs: Iterable[Any], calendar: str) -> Any:
-    return dates.to_cftime(pa.array(list(structs), dates.date_type(calendar), from_pandas=True))
 
 
 def _limited(query: Node, rows: int) -> Node:

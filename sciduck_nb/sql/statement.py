@@ -105,6 +105,8 @@ def resolve_statement(text: str, resolver: Resolver) -> Statement:
     copy_text(len(text))
     if tokens[0].word == "copy":
         calendar_text.copy_as_text(pieces, resolver.prober)
+    elif any(token.word == "insert" for token in outside):
+        calendar_text.insert_as_text(pieces, resolver.prober)
     return Statement(text, pieces, {}, can_optimize=not outer_ctes)
 
 
