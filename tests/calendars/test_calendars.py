@@ -374,3 +374,27 @@ def test_views_and_changes_of_a_stored_table(con):
                 con.sql(f"{start} FROM kept WHERE {text} NOT LIKE '2000-01%'")
     con.sql("DELETE FROM kept WHERE time IN (SELECT time FROM kept WHERE month(time) = 1)")
     assert con.sql("SELECT count(*) FROM kept").fetchall() == [(30,)]
+
+
+def test_nested_dates_leave_as_cftime():
+    ds = daily("360_day", 2)
+    first, last = ds.time.values
+    result = ds.sql("SELECT [min(time), NULL] AS l, {'at': [max(time)], 'n': 1} AS s, NULL::INT[] AS n FROM ds")
+    assert result.fetchall() == [([first, None], {"at": [last], "n": 1}, None)]
+    assert result.to_pandas().l[0].tolist() == result.to_xarray().l.item() == [first, None]
+    assert list(result.to_pandas().s[0]["at"]) == [last]
+
+
+@pytest.mark.parametrize(
+    "insert",
+    [
+        "INSERT INTO log SELECT time, time, [time] FROM ds",
+        "INSERT INTO main.log (days, said, kept) (SELECT [time], time, time FROM ds)",
+        "INSERT INTO log BY NAME SELECT time AS said, [time] AS days, time AS kept FROM ds RETURNING said",
+    ],
+)
+def test_a_date_inserted_into_text_is_spelled_out(con, insert):
+    ds = daily("360_day", 60).isel(time=[-1])
+    con.sql("CREATE TABLE log (kept STRUCT(cftime_360_day BIGINT), said VARCHAR, days VARCHAR[])")
+    con.sql(insert, tables={"ds": ds})
+    assert con.sql("FROM log").fetchall() == [(ds.time.item(), "2000-02-30 00:00:00", ["2000-02-30 00:00:00"])]

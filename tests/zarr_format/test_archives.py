@@ -96,3 +96,47 @@ def test_bytes_that_are_not_text(con, tmp_path):
     result = con.sql(r"SELECT '\xFF'::BLOB AS k, 1 AS v")
     with pytest.raises(Error, match="not text"):
         result.to_zarr(tmp_path / "k.zarr", dims="k")
+
+
+@pytest.mark.parametrize(
+    ("labels", "asked", "expected"),
+    [
+        ([b"03772", b"03775", b"03900"], ["03775", "03773"], [2, None]),
+        (["03772", "03775", "03900"], [b"03775", b"03773"], [2, None]),
+        ([2**60, 2**60 + 1, 2**60 + 2], [2**60 + 1, 2**60 + 2], [2, 3]),
+        (pd.to_datetime([1, 2, 3]), pd.to_datetime([2, 3]), [2, 3]),
+        ([datetime.date(2000, 1, day) for day in (1, 2, 3)], pd.to_datetime(["2000-01-02T01", None]), [2, None]),
+    ],
+    ids=["characters", "text", "identifiers", "nanoseconds", "dates"],
+)
+def test_nearest_tells_labels_apart(labels, asked, expected):
+    ds = xr.Dataset({"v": ("k", [1, 2, 3])}, {"k": labels})
+    found = ds.sql("SELECT list(v ORDER BY point) FROM nearest(ds, p)", tables={"p": pd.DataFrame({"k": asked})})
+    assert found.fetchall() == [(expected,)]
+
+
+@pytest.mark.parametrize("calendar", ["360_day", "standard"])
+def test_a_frame_of_model_dates_meets_its_dataset(calendar):
+    times = xr.date_range("2000-02-29", periods=3, calendar=calendar, use_cftime=True)
+    ds = xr.Dataset({"v": ("time", [1.0, np.nan, 3.0])}, {"time": times})
+    frame = ds.to_dataframe().assign(due=[None, times[0], times[0]], note=[1, "a", None])
+    query = "SELECT day(due), f.v, note FROM f JOIN ds USING (time) ORDER BY time"
+    expected = [(None, 1, "1"), (times[0].day, None, "a"), (times[0].day, 3, None)]
+    assert ds.sql(query, tables={"f": frame}).fetchall() == expected
+
+
+def test_intervals_reach_polars_as_durations(con):
+    frame = con.sql("SELECT unnest([INTERVAL 36 HOUR, NULL, INTERVAL 2 DAY]) AS step").to_polars()
+    assert frame["step"].to_list() == [datetime.timedelta(hours=36), None, datetime.timedelta(days=2)]
+    for value in ("INTERVAL 1 MONTH", "[INTERVAL 1 DAY]"):
+        with pytest.raises(Error, match="(?i)interval"):
+            con.sql(f"SELECT {value}").to_polars()
+
+
+@pytest.mark.parametrize("times", [NOLEAP, pd.date_range("2000", periods=4)], ids=["model", "real"])
+def test_points_given_as_a_parameter_are_the_same_table(times):
+    ds = xr.Dataset({"v": ("time", [1, 2, 3, 4])}, {"time": times})
+    points = pd.DataFrame({"time": times, "note": [1, "a", None, 2]}).iloc[[3, 0, 1]]
+    by_name = ds.sql("FROM nearest(ds, p) ORDER BY point", tables={"p": points}).fetchall()
+    assert ds.sql("FROM nearest(ds, $p) ORDER BY point", {"p": points}).fetchall() == by_name
+    assert [row[-1] for row in by_name] == [4, 1, 2]

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import datetime
 import functools
+import sys
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 CALENDARS = ("noleap", "all_leap", "360_day", "julian", "standard")
@@ -55,6 +57,18 @@ def _epoch(calendar: str) -> int:
     import cftime
 
     return cftime.datetime(1970, 1, 1, calendar=calendar).toordinal()
+
+
+def first_present(values: np.ndarray) -> Any:
+    """What tells the kind of an array of objects, or None."""
+    flat = values.reshape(-1)
+    return next((value for part in (flat[:1], flat) for value in part[~pd.isna(part)][:1]), None)
+
+
+def calendar_held(values: np.ndarray) -> str | None:
+    """The calendar of an array of cftime objects, or None for any other objects."""
+    cftime = sys.modules.get("cftime")
+    return (first.calendar or None) if cftime and isinstance(first := first_present(values), cftime.datetime) else None
 
 
 def count_of(date: Any) -> int:

@@ -8,13 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import xarray as xr
 
+from sciduck_nb.formats.calendars.dates import calendar_held
 from sciduck_nb.formats.memo import once_per_object
+from sciduck_nb.formats.xarray.fields import field_of
 from sciduck_nb.storage import Access
-from sciduck_nb.tables import Native
+from sciduck_nb.tables import Field, Grid, Native, Table, distinct_names
 
 
-def open_object(value: Any, name: str, access: Access) -> Native:
+def open_object(value: Any, name: str, access: Access) -> Table:
     if isinstance(value, pd.Series):
         value = value.to_frame(name if value.name is None else value.name)
     if isinstance(value, pd.DataFrame):
@@ -24,6 +27,8 @@ def open_object(value: Any, name: str, access: Access) -> Native:
         for position, dtype in enumerate(value.dtypes):
             if convert := _conversion(dtype):
                 value.isetitem(position, convert(value.iloc[:, position]))
+        if any(calendar_held(value.iloc[:, n].to_numpy()) for n in np.flatnonzero(value.dtypes == np.dtype(object))):
+            return _as_grid(value, name)
     elif isinstance(value, pa.RecordBatchReader):
         value = _drained(value)
     elif isinstance(value, pa.RecordBatch):
@@ -31,6 +36,16 @@ def open_object(value: Any, name: str, access: Access) -> Native:
     elif hasattr(value, "clone"):
         value = value.clone()
     return Native(name, value)
+
+
+def _as_grid(frame: pd.DataFrame, label: str) -> Grid:
+    """DuckDB's own scan would take cftime objects, which `to_pandas` and xarray's `to_dataframe` give, for text."""
+    *names, row = distinct_names([*map(str, frame.columns), "row"])
+    fields = [
+        field_of(xr.Variable(row, column.array), f"{name} in {label}", "variable", name)
+        for name, (_, column) in zip(names, frame.items(), strict=True)
+    ]
+    return Grid(label, {row: len(frame)}, [*fields, Field.positions(row, row, len(frame), hidden=True)])
 
 
 @once_per_object

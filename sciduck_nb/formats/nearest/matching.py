@@ -38,9 +38,13 @@ class Match:
     kilometres: np.ndarray | None
 
 
+def _is_instant(type: pa.DataType) -> bool:
+    return pa.types.is_timestamp(type) or pa.types.is_date(type)
+
+
 def kind_of(field: Field) -> str | None:
     """'latitude', 'longitude' or 'time', if the coordinate is one."""
-    if pa.types.is_timestamp(field.type) or dates.calendar_of(field.type):
+    if _is_instant(field.type) or dates.calendar_of(field.type):
         return "time"
     units = str(field.attrs.get("units")).lower().replace("_", "").replace("degrees", "degree")
     for kind, directions in _DIRECTIONS.items():
@@ -197,10 +201,21 @@ def _tolerance(field: Field, given: Any, max_km: float | None) -> float | None:
 
 
 def _along(field: Field, axis: pa.ChunkedArray, values: pa.ChunkedArray, tolerance: float | None) -> np.ndarray:
-    if pa.types.is_string(field.type) or pa.types.is_large_string(field.type):
-        return pc.index_in(values.cast(axis.type), axis.combine_chunks(), skip_nulls=True).fill_null(-1).to_numpy()
+    if field.type in (pa.string(), pa.large_string(), pa.binary()):
+        return _equal(axis, values if values.type == pa.binary() else values.cast(pa.string()))
     find = search.around_circle if kind_of(field) == "longitude" else search.along_axis
-    return find(_numbers(axis, field), _numbers(values, field), tolerance)
+    steps = _numbers(axis, field)
+    found = find(steps, _numbers(values, field), tolerance)
+    are_integers = pa.types.is_integer(axis.type) and pa.types.is_integer(values.type)
+    if (are_integers and (abs(steps) >= 2**53).any()) or axis.type == values.type == pa.timestamp("ns"):
+        # As floats, neighbouring identifiers or nanoseconds are one number.
+        exact = _equal(*(column.cast(pa.string()) if are_integers else column for column in (axis, values)))
+        return np.where(exact < 0, found, exact)
+    return found
+
+
+def _equal(axis: pa.ChunkedArray, values: pa.ChunkedArray) -> np.ndarray:
+    return pc.index_in(values, axis.combine_chunks(), skip_nulls=True).fill_null(-1).to_numpy()
 
 
 def _instants(texts: pa.ChunkedArray) -> pd.DatetimeIndex:
@@ -220,9 +235,9 @@ def _numbers(column: pa.ChunkedArray, field: Field) -> np.ndarray:
             return np.full(len(column), np.nan)
         if calendar and type == field.type:
             column = column.flatten()[0]
-        elif pa.types.is_timestamp(field.type) and is_text:
+        elif _is_instant(field.type) and is_text:
             column = pa.array(_instants(column).as_unit("us")).cast(pa.int64())
-        elif pa.types.is_timestamp(field.type) and (pa.types.is_timestamp(type) or pa.types.is_date(type)):
+        elif _is_instant(field.type) and _is_instant(type):
             column = column.cast(pa.timestamp("us", getattr(type, "tz", None)), safe=False).cast(pa.int64())
         elif pa.types.is_duration(field.type) and pa.types.is_interval(type):
             spans = [None if span is None or span.months else span for span in column.to_pylist()]

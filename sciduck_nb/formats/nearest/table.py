@@ -12,12 +12,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from sciduck_nb import formats
+from sciduck_nb import engine, formats
 from sciduck_nb.errors import SqlError
 from sciduck_nb.formats import Call
 from sciduck_nb.formats.nearest import matching
 from sciduck_nb.formats.nearest.gathered import Gathered, chunk_numbers, run_edges
 from sciduck_nb.formats.xarray.fields import enum_cast
+from sciduck_nb.quoting import quote
+from sciduck_nb.scan.selection import Selection
+from sciduck_nb.scan.streams import coordinates
 from sciduck_nb.tables import Codec, Collection, Field, Grid, MemoryArray, Native, Table, distinct_names, fold_case
 
 PREFIX = "grid_"
@@ -53,7 +56,12 @@ def _opened(value: Any, call: Call) -> Any:
 
 def _rows(points: Any) -> pa.Table:
     if isinstance(points, Native):
-        points = pa.table(points.frame)
+        helper = engine.helper()
+        handle = helper.mount(points.frame)
+        points = helper.arrow(f"FROM {quote(handle.name)}")
+    elif type(points) is Grid and len(points.dims) == 1 and not points.within:
+        names = [field.name for field in points.columns if not field.hidden]
+        points = coordinates(points, Selection.everything(points.sizes), points.dims, names).select(names)
     if not isinstance(points, pa.Table):
         raise SqlError("nearest takes a table of points second. For a Dataset, write a subquery: (FROM name).")
     return points.rename_columns(distinct_names(points.column_names))

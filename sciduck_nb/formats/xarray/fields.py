@@ -15,7 +15,7 @@ import xarray as xr
 from xarray.core.indexing import PandasMultiIndexingAdapter
 
 from sciduck_nb.errors import ReadError
-from sciduck_nb.formats.calendars.dates import CALENDARS, canonical
+from sciduck_nb.formats.calendars.dates import CALENDARS, calendar_held, canonical, first_present
 from sciduck_nb.formats.memo import once_per_object
 from sciduck_nb.formats.xarray.arrays import array_of
 from sciduck_nb.quoting import quote_text
@@ -114,7 +114,7 @@ def _objects(values: np.ndarray, described: dict[str, Any]) -> Field:
     if described["role"] == "variable" and any(isinstance(value, str) for value in values.flat[:100]):
         # One string makes the column text, so the rest need not be looked at until a query reads them.
         return Field(**described, type=pa.string(), array=TextArray(values), codec=Texts())
-    if isinstance(_first(values), pd.Interval):
+    if isinstance(first_present(values), pd.Interval):
         # As text, the bin (10, 20] would sort before (5, 10].
         return _categories(pd.Categorical(values.reshape(-1)), values.shape, described)
     try:
@@ -129,8 +129,8 @@ def _objects(values: np.ndarray, described: dict[str, Any]) -> Field:
 
 def _calendar(variable: xr.Variable, array: ChunkedArray) -> str | None:
     """The calendar of a variable of cftime objects."""
-    cftime, encoding = sys.modules.get("cftime"), variable.encoding
-    if cftime is None:
+    encoding = variable.encoding
+    if "cftime" not in sys.modules:
         return None
     if not variable.size:
         # A selection that matched nothing is still a time axis.
@@ -145,12 +145,7 @@ def _calendar(variable: xr.Variable, array: ChunkedArray) -> str | None:
     else:
         # Nothing but a value tells what a computed array of objects holds. The first may be masked, as by land.
         values = variable[tuple(slice(sizes[0]) for sizes in variable.chunks or [(1,)] * variable.ndim)].values
-    first = _first(values)
-    return first.calendar or None if isinstance(first, cftime.datetime) else None
-
-
-def _first(values: np.ndarray) -> Any:
-    return next((value for value in values.flat if pd.isna(value) is not True), None)
+    return calendar_held(values)
 
 
 def _is_as_opened(variable: xr.Variable) -> bool:
