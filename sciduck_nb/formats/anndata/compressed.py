@@ -182,7 +182,7 @@ def _read_ranges(array: ChunkedArray, ranges: list[range], shared: Shared, tally
         return _read_span(array, span, shared, own), own
 
     spans = [span for span in ranges if span]
-    if array.edges is not None and not getattr(array, "spans_chunks", False):
+    if array.edges is not None and not array.spans_chunks:
         spans = [part for span in spans for _, part in cut(span, array.edges[0])]  # type: ignore[misc]
     found = gather(read, spans) if array.remote else list(map(read, spans))
     tally.chunks += sum(own.chunks for _, own in found)
@@ -199,7 +199,7 @@ def _read_span(array: ChunkedArray, span: range, shared: Shared, tally: Piece) -
         return read_positions(array, [span], shared, tally)
     (edges,) = array.edges
     first, after = int(edges.searchsorted(span.start, "right")) - 1, int(edges.searchsorted(span.stop))
-    if not getattr(array, "spans_chunks", False):
+    if not array.spans_chunks:
         # A chunk that a step uses in part is kept for the next step.
         return read_positions(array, [span], shared, tally, len(span) < edges[after] - edges[first])
     # A chunk that several steps read in part counts once.
