@@ -32,6 +32,8 @@ class ChunkedArray(ABC):
     edges: tuple[np.ndarray, ...] | None
     #: True when reading part of a chunk costs less than reading all of it.
     reads_part = False
+    #: True when `read` takes a box of several chunks, and is faster that way.
+    spans_chunks = False
     #: True when a read mostly waits on a network.
     remote = False
     #: About how many stored cells are decoded for each cell given.

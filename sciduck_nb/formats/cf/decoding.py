@@ -117,6 +117,7 @@ class Numbers(Derived):
         self.view = np.dtype(f"{kind}{stored.dtype.itemsize}") if stored.dtype.kind in "iu" else stored.dtype
         self.packed = any(attrs.get(key) is not None for key in ("scale_factor", "add_offset"))
         super().__init__(stored, np.float64 if self.packed else self.view)
+        self.spans_chunks = stored.spans_chunks
         self.scale = _coefficient(attrs, "scale_factor", 1.0, stored.label)
         # Adding -0.0 changes no value, not even -0.0.
         self.offset = _coefficient(attrs, "add_offset", -0.0, stored.label)
