@@ -15,6 +15,7 @@ from sciduck_nb.quoting import quote
 from sciduck_nb.scan.executor import Monitor
 from sciduck_nb.scan.streams import PLACEHOLDER, Scan, TableStream
 from sciduck_nb.sql import tree
+from sciduck_nb.sql.long_enums import is_long_enum, member_of
 from sciduck_nb.sql.tree import Binding, Node, Param, Ref
 from sciduck_nb.tables import Column, Native, Table, fold_case
 
@@ -40,7 +41,9 @@ class Kept(Table):
 def typed(column: Column) -> Node:
     """The select item that gives a scanned column its SQL type."""
     item = tree.column(column.name)
-    if column.cast:
+    if column.cast and is_long_enum(column.cast):
+        item = tree.call("cast_to_type", item, tree.parameter(member_of(column.cast)))
+    elif column.cast:
         item = tree.expression(column.cast.replace("{}", "sciduck_value", 1), sciduck_value=item)
     return tree.named(item, column.name)
 
@@ -63,8 +66,12 @@ class Renderer:
 
     def _typed(self, column: Column) -> Node:
         """The cast goes in as text, since the tree of a long ENUM is slow to copy and to write."""
-        mark = f"sciduck_{uuid.uuid4().hex}"
-        self._casts[mark] = str(column.cast).replace("{}", quote(column.name), 1)
+        mark, cast = f"sciduck_{uuid.uuid4().hex}", str(column.cast)
+        if is_long_enum(cast):
+            # The source of a PIVOT may hold no parameter, so a table of one value brings the type.
+            self._handles.append(self.engine.keep(self.engine.submit("SELECT $member", {"member": member_of(cast)})))
+            cast = f'cast_to_type({{}}, (FROM "{self._handles[-1].name}"))'
+        self._casts[mark] = cast.replace("{}", quote(column.name), 1)
         return tree.named(tree.column(mark), column.name)
 
     def _with_casts(self, sql: str) -> str:
