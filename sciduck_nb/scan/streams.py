@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -23,6 +24,8 @@ from sciduck_nb.tables import Column, Field, Grid, Piece, Records, Shared, Table
 #: DuckDB asks for the first column when it only counts rows. This one costs nothing to make.
 PLACEHOLDER = "sciduck_row"
 POSITION = "sciduck_position_"
+#: DuckDB gives one thread a table this small, so `list()` and `first()` see it in order.
+SMALL_ROWS, SMALL_BYTES = 122_880, 8 << 20
 
 
 def coordinates(grid: Grid, selection: Selection, dims: Sequence[str], names: Sequence[str]) -> pa.Table:
@@ -100,7 +103,8 @@ class TableStream(engine.Stream):
                     found = table.batches(names, run)
                 else:
                     found = run(self.scan.work(names, self._narrowed(predicates)))
-            for batch in found:
+            is_small = self.row_estimate <= SMALL_ROWS and not self.scan.limited
+            for batch in _as_one(found) if is_small else found:
                 columns = [_blank(len(batch)) if name == PLACEHOLDER else batch.column(name) for name in schema.names]
                 yield pa.RecordBatch.from_arrays(columns, schema=schema)
         except GeneratorExit:
@@ -135,6 +139,20 @@ class TableStream(engine.Stream):
                 kept = selected[np.isin(classes.of(selected), classes.of(kept))]
             selection = selection.within(dim, compact(kept))
         return selection
+
+
+def _as_one(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """One batch goes to one thread. Batches that turn out too large to join are left as they are."""
+    head, size = [], 0
+    for batch in batches:
+        head.append(batch)
+        if (size := size + batch.nbytes) > SMALL_BYTES:
+            break
+    if len(head) > 1 and size <= SMALL_BYTES:
+        with suppress(pa.ArrowException):  # Some dictionaries cannot be merged.
+            head = [pa.concat_batches(head)]
+    yield from head
+    yield from batches
 
 
 def _blank(count: int) -> pa.Array:

@@ -107,6 +107,12 @@ def test_what_lies_under_a_null_interval_is_ignored():
     assert values_of(column, Origin()).tolist() == [datetime.timedelta(days=2, microseconds=1), None]
 
 
+def test_a_small_source_is_aggregated_in_order():
+    ds = xr.Dataset({"v": ("x", np.arange(9000))}).chunk(2048)
+    for _ in range(10):
+        assert ds.sql("SELECT list(v) FROM ds").fetchall() == [(list(range(9000)),)]
+
+
 def test_a_rollup_keeps_the_order_of_its_axis(weather):
     lat = weather.sql("SELECT lat, avg(air) FROM ds GROUP BY ROLLUP (lat)").to_xarray().lat
     assert lat[:-1].values.tolist() == weather.lat.values.tolist()
