@@ -66,7 +66,7 @@ class Keys:
                 ids = pd.factorize(ids * len(positions) + pd.factorize(labels)[0])[0]
         of_position = np.zeros(self.frame.table.sizes[dim], dtype=np.int64)
         of_position[positions] = ids
-        return Classes(positions[np.unique(ids, return_index=True)[1]], of_position)
+        return Classes(positions[np.diff(np.maximum.accumulate(ids), prepend=-1) > 0], of_position)
 
     def _evaluated(self, dim: str) -> list[np.ndarray]:
         context, selection = self.frame.context, self.frame.scan.selection
