@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -186,23 +187,11 @@ class Gridder:
                 "Use to_parquet(), or number the rows with row_number() OVER () AS point and pass dims=['point']."
             )
 
-        placed: dict[str, tuple[tuple[str, ...], np.ndarray, Any, bool]] = {}
-        for name in (name for name in variables if name not in self.dims):
-            own = to_xarray.coordinate_dims(self.origins[name], self.origins, self.dims)
-            along = tuple(self.dims) if own is None else own
-            dtype, fill = variables[name].storage(has_gaps=self.row_count < cells and len(along) != 1)
-            array = self._array(str(len(placed)), math.prod(sizes[dim] for dim in along), dtype)
-            if fill is not None and self.row_count < cells:
-                array[...] = fill
-            placed[name] = along, array, fill, own is not None
-        filled = self._array("filled", cells, np.dtype(np.uint32))
-        for batch, positions in self._replay(labels, axes):
-            places = {tuple(self.dims): _places(positions, sizes, self.dims, len(batch))}
-            self._check_unique(filled, places[tuple(self.dims)], positions, axes)
-            for name, (along, array, fill, _) in placed.items():
-                if along not in places:
-                    places[along] = _places(positions, sizes, along, len(batch))
-                array[places[along]] = variables[name].values(batch[name], array.dtype, fill)
+        owns = {
+            name: to_xarray.coordinate_dims(origin, self.origins, self.dims) for name, origin in self.origins.items()
+        }
+        alongs = {name: tuple(self.dims) if own is None else own for name, own in owns.items() if name not in self.dims}
+        placed = self._place(variables, alongs, labels, axes)
 
         coords, data = dict[str, xr.Variable](), dict[str, xr.Variable]()
         for dim in self.dims:
@@ -210,10 +199,43 @@ class Gridder:
             variables[dim].see(column)
             dtype, fill = variables[dim].storage(has_gaps=False)
             coords[dim] = variables[dim].described([dim], variables[dim].values(column, dtype, fill), fill)
-        for name, (along, array, fill, is_coordinate) in placed.items():
+        for name, (along, array, fill) in placed.items():
             shaped = array.reshape([sizes[dim] for dim in along])
-            (coords if is_coordinate else data)[name] = variables[name].described(along, shaped, fill)
+            (data if owns[name] is None else coords)[name] = variables[name].described(along, shaped, fill)
         return xr.Dataset(data, coords)
+
+    def _place(
+        self,
+        variables: dict[str, _Variable],
+        alongs: dict[str, tuple[str, ...]],
+        labels: dict[str, list[pa.Array]],
+        axes: dict[str, tuple[pa.Array, np.ndarray]],
+    ) -> dict[str, tuple[tuple[str, ...], np.ndarray, Any]]:
+        """Each column's dimensions, flat array and fill value."""
+        dims, sizes = tuple(self.dims), {dim: len(axes[dim][0]) for dim in self.dims}
+        has_gaps = self.row_count < max(math.prod(sizes.values()), 1)
+        placed, seen = {}, {}
+        for name, along in alongs.items():
+            dtype, fill = variables[name].storage(has_gaps=has_gaps and len(along) != 1)
+            array = self._array(math.prod(sizes[dim] for dim in along), dtype)
+            if fill is not None and has_gaps:
+                array[...] = fill
+            placed[name] = along, array, fill
+            if len(along) < len(dims):
+                seen[name] = self._array(len(array), np.dtype(bool))
+        filled = self._array(math.prod(sizes.values()), np.dtype(np.uint32))
+        for batch, positions in self._replay(labels, axes):
+            places = {
+                along: to_xarray.places_of(positions, sizes, along, len(batch)) for along in {dims, *alongs.values()}
+            }
+            self._check_unique(filled, places[dims], positions, axes)
+            for name, (along, array, fill) in placed.items():
+                values = variables[name].values(batch[name], array.dtype, fill)
+                if name not in seen:
+                    array[places[along]] = values
+                elif not _agrees(array, seen[name], places[along], values):
+                    return self._place(variables, {**alongs, name: dims}, labels, axes)
+        return placed
 
     def _variable(self, name: str, empty: pa.Array) -> _Variable:
         column, decoding = encoded(name, empty)
@@ -261,10 +283,10 @@ class Gridder:
                 check_stopped()
                 yield batch, {dim: axes[dim][1][starts[dim][number] :][batch[dim].to_numpy()] for dim in self.dims}
 
-    def _array(self, name: str, size: int, dtype: np.dtype) -> np.ndarray:
+    def _array(self, size: int, dtype: np.dtype) -> np.ndarray:
         if dtype.hasobject or size * dtype.itemsize <= MOST_BYTES_IN_MEMORY:
             return np.zeros(size, dtype)
-        with open(os.path.join(self.folder, f"array-{name}"), "w+b") as file:
+        with tempfile.TemporaryFile(dir=self.folder) as file:
             # A mapped file with holes would crash the process when the disk fills.
             for start in range(0, size * dtype.itemsize, MOST_BYTES_IN_MEMORY):
                 file.write(bytes(min(MOST_BYTES_IN_MEMORY, size * dtype.itemsize - start)))
@@ -292,12 +314,11 @@ class Gridder:
         )
 
 
-def _places(positions: dict[str, np.ndarray], sizes: dict[str, int], dims: Sequence[str], count: int) -> np.ndarray:
-    places = np.zeros(count, np.int64)
-    for dim in dims:
-        places *= sizes[dim]
-        places += positions[dim]
-    return places
+def _agrees(array: np.ndarray, seen: np.ndarray, places: np.ndarray, values: np.ndarray) -> bool:
+    """Places a coordinate's values. False if one place is given two, as after a UNION or an outer join."""
+    new = ~seen[places]
+    array[places[new]], seen[places[new]] = values[new], True
+    return np.array_equal(array[places], values, equal_nan=array.dtype.kind in "fc")
 
 
 def _jsonable(value: Any) -> Any:

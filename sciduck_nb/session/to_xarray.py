@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import xarray as xr
@@ -50,31 +49,46 @@ def to_dataset(rows: pa.Table, outputs: Outputs, dims: str | Sequence[str] | Non
     columns = {name: rows[name].combine_chunks() for name in names}
     with ThreadPoolExecutor() as pool:
         axes = dict(zip(dims, pool.map(lambda dim: axis_of(columns[dim], origins[dim]), dims), strict=True))
-    shape = tuple(len(labels) for labels, _ in axes.values())
-    cells = math.prod(shape)
+    sizes, positions = {dim: len(axes[dim][0]) for dim in dims}, {dim: axes[dim][1] for dim in dims}
+    cells = math.prod(sizes.values())
     if cells > max(ALWAYS_DENSE_CELLS, MOST_CELLS_PER_ROW * len(rows)):
         raise ResultShapeError(
             f"{len(rows):,} rows would fill a grid of {cells:,} cells ({listed(dims)}). "
             "Use to_pandas(), or number the rows with row_number() OVER () AS point and pass dims=['point']."
         )
-    places = np.zeros(len(rows), np.int64)
-    for (_, codes), size in zip(axes.values(), shape, strict=True):
-        places *= size
-        places += codes
+    places = places_of(positions, sizes, dims, len(rows))
     _check_unique(places, cells, dims, columns)
 
-    coords = {dim: (dim, values_of(axes[dim][0], origins[dim]), attrs_of(origins[dim])) for dim in dims}
-    variables = {}
+    coords: dict[str, Any] = {dim: (dim, values_of(axes[dim][0], origins[dim]), attrs_of(origins[dim])) for dim in dims}
+    variables: dict[str, Any] = {}
     for name in (name for name in names if name not in dims):
-        values, origin = values_of(columns[name], origins[name]), origins[name]
-        own = coordinate_dims(origin, origins, dims)
+        own = coordinate_dims(origins[name], origins, dims)
+        along, column, at = tuple(dims), columns[name], places
         if own is not None:
-            own_shape = tuple(len(axes[dim][0]) for dim in own)
-            own_places = np.ravel_multi_index([axes[dim][1] for dim in own], own_shape) if own else places * 0
-            coords[name] = own, _placed(values, own_places, own_shape), attrs_of(origin)  # type: ignore[assignment]
-        else:
-            variables[name] = dims, _placed(values, places, shape), attrs_of(origin)
+            own_places = places_of(positions, sizes, own, len(rows))
+            if len(own) == len(dims):
+                along, at = own, own_places
+            elif narrowed := _narrowed(column, own_places, math.prod(sizes[dim] for dim in own)):
+                along, (column, at) = own, narrowed
+        values = _placed(values_of(column, origins[name]), at, tuple(sizes[dim] for dim in along))
+        (variables if own is None else coords)[name] = along, values, attrs_of(origins[name])
     return xr.Dataset(variables, coords)
+
+
+def places_of(positions: dict[str, np.ndarray], sizes: dict[str, int], dims: Sequence[str], count: int) -> np.ndarray:
+    places = np.zeros(count, np.int64)
+    for dim in dims:
+        places *= sizes[dim]
+        places += positions[dim]
+    return places
+
+
+def _narrowed(column: pa.Array, places: np.ndarray, cells: int) -> tuple[pa.Array, np.ndarray] | None:
+    """One value for each place that has a row. None if rows disagree, as after a UNION or an outer join."""
+    example = np.full(cells, -1)
+    example[places] = np.arange(len(places))
+    filled = np.flatnonzero(example >= 0)
+    return (column.take(example[filled]), filled) if column.take(example[places]).equals(column) else None
 
 
 def dimensions(dims: str | Sequence[str] | None, origins: dict[str, Origin]) -> list[str]:
@@ -182,6 +196,8 @@ def values_of(column: pa.Array, origin: Origin) -> np.ndarray:
         return dates.to_cftime(column)
     if dates.calendars_within(column.type):
         return dates.restored(column.to_pylist(), column.type)
+    if pa.types.is_interval(column.type):
+        return _durations(column)
     if pa.types.is_decimal(column.type):
         whole = column.type.scale == 0 and (pc.max(pc.abs(column)).as_py() or 0) < 2**63
         column = column.cast(pa.int64() if whole else pa.float64())
@@ -193,8 +209,6 @@ def values_of(column: pa.Array, origin: Origin) -> np.ndarray:
         return np.asarray(source.codec.restore(column))
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
-    if pa.types.is_interval(column.type):
-        return _durations(column)
     if pa.types.is_date(column.type):
         try:
             column = column.cast(pa.timestamp("us"))
@@ -231,7 +245,7 @@ def _beside_nan(integers: np.ndarray) -> type:
 
 def _placed(values: np.ndarray, places: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     cells = math.prod(shape)
-    if len(places) == cells or (len(places) > cells and len(pd.unique(places)) == cells):
+    if len(places) == cells:
         dense = np.empty(cells, values.dtype)
     elif values.dtype.kind in "iub":
         dense = np.full(cells, np.nan, _beside_nan(values))

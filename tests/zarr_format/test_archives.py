@@ -34,6 +34,7 @@ def test_bins_sort_by_their_edges():
 def test_categories_of_durations_are_intervals():
     ds = pd.DataFrame({"lag": pd.Categorical(pd.to_timedelta([1, None, 30], "h"))}).to_xarray()
     assert ds.sql("SELECT max(lag), count(lag) FROM ds").fetchall() == [(datetime.timedelta(hours=30), 2)]
+    np.testing.assert_array_equal(ds.sql("FROM ds").to_xarray().lag, np.array([1, "NaT", 30], "m8[h]"))
 
 
 def test_stacked_levels_keep_their_types():
@@ -140,3 +141,28 @@ def test_points_given_as_a_parameter_are_the_same_table(times):
     by_name = ds.sql("FROM nearest(ds, p) ORDER BY point", tables={"p": points}).fetchall()
     assert ds.sql("FROM nearest(ds, $p) ORDER BY point", {"p": points}).fetchall() == by_name
     assert [row[-1] for row in by_name] == [4, 1, 2]
+
+
+def both_ways(result, path, dims=None):
+    result.to_zarr(path / "out.zarr", dims=dims, overwrite=True)
+    return result.to_xarray(dims), xr.open_zarr(path / "out.zarr").load()
+
+
+def test_a_coordinate_is_missing_where_no_row_gives_it(tmp_path):
+    valid = (("time", "step"), [[10, 11], [12, 13]])
+    ds = xr.Dataset({"t": (("member", "time", "step"), np.ones((2, 2, 2)))}, {"valid": valid, "height": 2.0})
+    for found in both_ways(ds.sql("FROM ds WHERE valid IN (10, 13)"), tmp_path):
+        np.testing.assert_array_equal(found.valid, [[10, np.nan], [np.nan, 13]])
+    for found in both_ways(ds.sql("FROM ds WHERE t < 0"), tmp_path):
+        assert found.height.isnull()
+
+
+def test_a_coordinate_on_which_rows_disagree_keeps_every_value(tmp_path):
+    first = xr.Dataset({"v": ("x", [1.0, 2.0])}, {"height": 2.0, "site": ("x", ["a", "b"]), "lat": ("x", [5, np.nan])})
+    tables = {"second": first.assign_coords(height=10.0, site=("x", ["a", "c"]))}
+    runs = first.sql("SELECT 1 AS run, * FROM ds UNION ALL SELECT 2, * FROM second", tables=tables)
+    for found in both_ways(runs, tmp_path, ["run", "x"]):
+        assert found.height.values.tolist() == [[2, 2], [10, 10]]
+        assert (found.site.values.tolist(), found.lat.dims) == ([["a", "b"], ["a", "c"]], ("x",))
+    for found in both_ways(first.sql("SELECT k, height, v FROM range(3) t(k) LEFT JOIN ds ON k = x"), tmp_path, "k"):
+        np.testing.assert_array_equal(found.height, [2, 2, np.nan])
