@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from dataclasses import replace
 
 from sciduck_nb.plan import select
-from sciduck_nb.plan.fold import LEAST_GAIN
+from sciduck_nb.plan.fold import LEAST_GAIN, aggregate_calls
 from sciduck_nb.plan.frame import OTHER, Condition, Frame, Leaf, is_special, others_in
-from sciduck_nb.plan.lookups import put_on_grid
+from sciduck_nb.plan.lookups import as_grid
 from sciduck_nb.plan.one_table import replace_join
-from sciduck_nb.plan.view import SOURCE, source_columns, substitute
+from sciduck_nb.plan.view import SOURCE, source_columns, substitute, view_of
 from sciduck_nb.scan.aligned import Match, aligned_grid
 from sciduck_nb.scan.selection import Selection
 from sciduck_nb.scan.streams import POSITION, Scan
@@ -30,28 +29,33 @@ def align(frames: list[Frame]) -> Leaf | None:
         sides = [leaf for leaf in grids[0].leaves if leaf.holder is join]
         pair = [frame for frame in grids if frame.leaf in sides]
         is_worthwhile = any(len(frame.table.dims) > 1 and frame.table.row_count >= FEWEST_CELLS for frame in pair)
-        is_inner = len(sides) == 2 and join["join_type"] == "INNER" and not is_special(join)
-        if is_inner and is_worthwhile and _align_pair(join, sides, pair):
+        is_plain = len(sides) == 2 and join["join_type"] in ("INNER", "LEFT") and not is_special(join)
+        if is_plain and is_worthwhile and _align_pair(join, sides, pair):
             return sides[0]
     return None
 
 
 def _align_pair(join: Node, sides: list[Leaf], pair: list[Frame]) -> bool:
+    if (is_left := join["join_type"] == "LEFT") and pair[0].leaf is not sides[0]:
+        return False
     if len(pair) == 1 and not _mixes(pair[0], sides[1 - sides.index(pair[0].leaf)]):
         return False
     for frame in pair:
         select.select(frame)
-    lead, *others = sorted(pair, key=lambda frame: -_selection(frame).count)
+    lead, *others = pair if is_left else sorted(pair, key=lambda frame: -_selection(frame).count)
     other, cells = sides[1 - sides.index(lead.leaf)], _selection(lead).count
     if cells < FEWEST_CELLS:
         return False
     if others:
         is_large = _selection(others[0]).count * LEAST_GAIN > cells
         return (is_large or _mixes(lead, other)) and Alignment(lead, others[0]).apply(join)
-    if other.view is not None or not put_on_grid(lead, other, cells // LEAST_GAIN):
+    if other.view is not None or (grid := as_grid(lead, other, cells // LEAST_GAIN)) is None:
         return False
+    other.view = view_of(grid, lead.context.definitions)
     select.select(looked_up := Frame(lead.node, lead.leaves, other, lead.context))
-    return Alignment(lead, looked_up).apply(join)
+    is_aligned = Alignment(lead, looked_up).apply(join)
+    other.view = None
+    return is_aligned
 
 
 def _selection(frame: Frame) -> Selection:
@@ -87,23 +91,52 @@ class Alignment:
         written = [c for c in lead.conditions if any(c.original is own for own in tree.conjuncts(join["condition"]))]
         if not all(condition in related for condition in written):
             return False
-        ties = {c: lowered for c, lowered in related.items() if c.others and source_columns(c.lowered)}
+        ties = {c: paired for c, paired in related.items() if c.others and source_columns(c.lowered)}
         theirs = {name: self._renamed(item) for name, item in other.mentioned().items()}
         outputs = {lead.leaf: lead.mentioned(), other.leaf: theirs}
         filters = [*lead.view.filters, *map(self._renamed, other.view.filters)]
-        used = source_columns([*filters, *related.values(), *theirs.values(), *outputs[lead.leaf].values()])
-        pairs = Frame.over(Binding(Scan(self._pairs(used)), SOURCE), lead.context)
-
-        matches, settled = self._match(pairs, {c: lowered for c, lowered in ties.items() if c.required})
-        free = set(self.dims.values()) - {match.theirs for match in matches}
-        # Each position along a free dimension makes a cell, and a further condition would throw most of them away.
-        is_wasteful = len(settled) < len(ties) and math.prod(len(self.selection.positions[dim]) for dim in free) > 1
-        if not matches or is_wasteful or (grid := aligned_grid(pairs.table, self.selection, matches)) is None:
+        lowered = [*filters, *related.values(), *theirs.values(), *outputs[lead.leaf].values()]
+        if not all(map(lead.is_transparent, lowered)):
             return False
-        implied = [condition for condition in related if condition.others and condition.original is None]
-        filters += [related[condition] for condition in written + implied if condition not in settled]
+        pairs = Frame.over(Binding(Scan(self._pairs(source_columns(lowered))), SOURCE), lead.context)
+
+        own = written + [c for c in related if c.others and c.original is None]
+        is_left = join["join_type"] == "LEFT"
+        usable = {c: paired for c, paired in ties.items() if c in own or (c.required and not is_left)}
+        matches, settled = self._match(pairs, usable)
+        loose = [condition for condition in ties if condition not in settled]
+        if not matches or self._is_wasteful(matches, loose):
+            return False
+        if is_left and not (len(settled) == len(own) and self._all_match(matches)):
+            return False
+        if (grid := aligned_grid(pairs.table, self.selection, matches, len(lead.leaves) > 2)) is None:
+            return False
+        # As in a join, each side's own conditions go first: they may keep those on both from failing.
+        inside = [
+            condition
+            for condition in sorted(related, key=ties.__contains__)
+            if condition.required and not condition.in_view and condition not in settled
+            if condition in own or pairs.label_dims(related[condition]) is None
+        ]
+        filters += map(related.__getitem__, inside)
         merged = Binding(Scan(grid), SOURCE, f"{lead.view.binding.label} aligned with {other.view.binding.label}")
-        return replace_join(lead, join, merged, outputs, filters, [condition.original for condition in settled])
+        return replace_join(lead, join, merged, outputs, filters, [c.original for c in settled + inside])
+
+    def _all_match(self, matches: list[Match]) -> bool:
+        """Whether each of the lead's cells has a row of the other grid, so that a LEFT JOIN pads none."""
+        is_whole = all(len(match.our_positions) == len(self.selection.positions[match.ours]) for match in matches)
+        return is_whole and self.selection.count > 0 and not self.other.view.filters
+
+    def _is_wasteful(self, matches: list[Match], loose: list[Condition]) -> bool:
+        """Whether the join would skip most of the cells that the unmatched dimensions make."""
+        lead = self.lead
+        matched = {dim for match in matches for dim in (match.ours, match.theirs)}
+        free = {dim for dim, along in self.selection.positions.items() if len(along) > 1} - matched
+        if free.isdisjoint(self.dims.values()):
+            return any(free.intersection(lead.label_dims(condition.lowered) or ()) for condition in loose)
+        # A third table, or a query around this one's rows, could yet tie them.
+        is_all_seen = len(lead.leaves) == 2 and all(condition.lowered for condition in lead.conditions)
+        return bool(loose) or not (is_all_seen and aggregate_calls(lead))
 
     def _renamed(self, lowered: Node) -> Node:
         """An expression over the other grid, as one over the pairs."""

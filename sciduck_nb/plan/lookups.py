@@ -9,13 +9,15 @@ import pandas as pd
 import pyarrow as pa
 
 from sciduck_nb.plan.comparisons import SQL_TYPES
+from sciduck_nb.plan.fold import LEAST_GAIN
 from sciduck_nb.plan.frame import OTHER, Frame, Leaf
 from sciduck_nb.plan.small_sides import is_repeatable
-from sciduck_nb.plan.view import source_columns, view_of
+from sciduck_nb.plan.view import source_columns
 from sciduck_nb.scan.streams import Scan
 from sciduck_nb.sql import tree
 from sciduck_nb.sql.render import frame_ref, within
-from sciduck_nb.sql.tree import Binding
+from sciduck_nb.sql.tree import Binding, Node
+from sciduck_nb.sql.usage import Usage
 from sciduck_nb.tables import Field, Grid, MemoryArray, fold_case
 
 MOST_ROWS = 16_000_000
@@ -23,27 +25,54 @@ MOST_ROWS = 16_000_000
 _PLAIN_TYPES = {*SQL_TYPES.values(), "TIMESTAMP"} - {"BOOLEAN"}
 
 
-def put_on_grid(frame: Frame, other: Leaf, most_rows: int) -> bool:
-    """Compute the other table and leave it in its place: as a grid if it makes one, and as rows if not."""
+def as_grid(frame: Frame, other: Leaf, most_rows: int) -> Binding | None:
+    """The other table as a grid, if it makes one. Once computed, its rows stay in its place."""
     context, most_rows = frame.context, min(most_rows, MOST_ROWS)
     keys, alias = _keys(frame, other), tree.alias_of(other.ref) or f"unnamed_{other.number}"
-    if not keys or not other.types or not _PLAIN_TYPES.issuperset(map(str, other.types.values())):
-        return False
+    if not keys or not other.types or (source := _columns_used(frame, other, alias)) is None:
+        return None
     scans = [binding.scan for binding in tree.bindings(within(tree.star(other.ref), context.ctes))]
     if not is_repeatable(other) or any(scan.row_estimate > most_rows for scan in scans):
-        return False
+        return None
     if context.only_describes and any(isinstance(scan.table, Grid) for scan in scans):
         frame.scan.remark = (
             f"aligned with {alias} instead, if that turns out to have a row for each combination of keys"
         )
-        return False
-    rows = context.attempt(context.prober.arrow, tree.query(f"FROM source LIMIT {most_rows + 1}", source=other.ref))
+        return None
+    rows = context.attempt(context.prober.arrow, tree.query(f"FROM source LIMIT {most_rows + 1}", source=source))
     if rows is None or len(rows) > most_rows:
-        return False
-    grid = _grid(alias, rows, keys)
-    other.holder[other.slot] = Binding(Scan(grid), alias, alias) if grid else frame_ref(rows, alias)
-    other.view = view_of(other.ref, context.definitions)
-    return grid is not None
+        return None
+    other.holder[other.slot] = frame_ref(rows, alias)
+    wanted = _passing(frame, other, rows)
+    grid = _grid(alias, wanted, keys)
+    # When few rows pass, the join reads only the chunks that they match, which is quicker.
+    if grid is None and len(rows) > len(wanted) >= len(rows) / LEAST_GAIN:
+        grid = _grid(alias, rows, keys)
+    return Binding(Scan(grid), alias, alias) if grid else None
+
+
+def _columns_used(frame: Frame, other: Leaf, alias: str) -> Node | None:
+    """Just those, as a subquery. None if the query needs more of the table than that, such as its `rowid`."""
+    usage, types, ref = Usage(frame.node), other.types or {}, other.ref
+    used = types.keys() & ((usage.only(alias) or types.keys()) | usage.aliases)
+    if not _PLAIN_TYPES.issuperset(str(types[name]) for name in used):
+        return None
+    star = {**tree.expression("*"), "exclude_list": sorted(types.keys() - used)}
+    other.holder[other.slot] = source = tree.subquery(tree.select([star], ref), alias)
+    binds = frame.context.prober.bind({**frame.node, "cte_map": {"map": []}}, frame.context.ctes)
+    other.holder[other.slot] = ref
+    return source if binds else None
+
+
+def _passing(frame: Frame, other: Leaf, rows: pa.Table) -> pa.Table:
+    """The rows that meet the conditions on the other table alone."""
+    qualifier = f"{OTHER}{other.number}"
+    own = [c for c in frame.conditions if c.required and c.others == {qualifier} and other.number not in c.padded]
+    if not (filters := [c.lowered for c in own if c.lowered and not source_columns(c.lowered)]):
+        return rows
+    query = {**tree.star(frame_ref(rows, qualifier)), "where_clause": tree.all_of(filters)}
+    passed = frame.context.attempt(frame.context.prober.arrow, query)
+    return rows if passed is None else passed
 
 
 def _keys(frame: Frame, other: Leaf) -> set[str]:
@@ -51,7 +80,7 @@ def _keys(frame: Frame, other: Leaf) -> set[str]:
     qualifier, keys = f"{OTHER}{other.number}", set()
     for condition in frame.conditions:
         lowered = condition.lowered
-        if lowered and condition.required and condition.others == {qualifier} and lowered["type"] == "COMPARE_EQUAL":
+        if lowered and condition.others == {qualifier} and lowered["type"] == "COMPARE_EQUAL":
             for ours, theirs in ((lowered["left"], lowered["right"]), (lowered["right"], lowered["left"])):
                 names = [part["column_names"] for part in tree.parts(theirs) if "column_names" in part]
                 if len(frame.label_dims(ours) or ()) == len(names) == 1 and not source_columns(theirs):

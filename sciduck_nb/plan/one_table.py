@@ -12,6 +12,9 @@ from sciduck_nb.sql.scope import join_nodes
 from sciduck_nb.sql.tree import Binding, Node
 from sciduck_nb.tables import fold_case
 
+#: These name a field after the column that they are given.
+_NAMING = {"struct_pack", "struct_insert", "struct_update", "union_value"}
+
 
 def replace_join(
     frame: Frame,
@@ -30,6 +33,9 @@ def replace_join(
     items, renamed = _columns(join, outputs, alias)
     try:
         selected = [item for given in node["select_list"] for item in spelled_out_star(given, node, context)]
+        aliases = {fold_case(item.get("alias", "")) for item in selected} - {""}
+        if any(fold_case(tree.output_name(item)) in aliases for item in selected if not item.get("alias")):
+            raise Opaque  # Given an alias too, it could take the other's place in ORDER BY.
         node["select_list"] = [tree.named(i, tree.output_name(i) or tree.expression_sql(i)) for i in selected]
         ref = list(join_nodes(node["from_table"]))[place]
         ref.clear()
@@ -70,5 +76,7 @@ def _references(node: Node) -> Iterator[Node]:
     for part in tree.parts([tree.children(node), [join.get("condition") for join in join_nodes(node["from_table"])]]):
         if part["class"] == "COLUMN_REF":
             yield part
-        elif part["class"] in ("STAR", "POSITIONAL_REFERENCE", "LAMBDA") and not orders_by_all(node, part):
+        if part["class"] in ("STAR", "POSITIONAL_REFERENCE", "LAMBDA") and not orders_by_all(node, part):
+            raise Opaque
+        if part.get("function_name") in _NAMING and not all(given.get("name") for given in part["arguments"]):
             raise Opaque

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 
-from sciduck_nb.scan.reading import read_positions
-from sciduck_nb.scan.selection import Positions, Selection, as_index, compact
-from sciduck_nb.tables import ChunkedArray, Field, Grid, Piece, Region, Shared
-from sciduck_nb.tables.shared import CACHE_BYTES
+from sciduck_nb.scan.blocks import Layout, cell_count, cut
+from sciduck_nb.scan.reading import loaded, read_positions
+from sciduck_nb.scan.selection import Positions, Selection, as_index, compact, distinct
+from sciduck_nb.tables import ChunkedArray, Field, Grid, MemoryArray, Piece, Region, Shared
+from sciduck_nb.tables.shared import ALWAYS_KEPT, CACHE_BYTES
 
 #: A variable with at most this many cells, and fewer dimensions than the grid, is loaded whole as a coordinate.
 MOST_LABEL_CELLS = 2_000_000
-#: If each chunk of one array meets more of another's than this, and the reverse, they would be read over and over.
-MOST_CHUNKS_MET = 16
+#: Hashing a cell takes about as long as decoding this many.
+MOST_WASTE = 8
 
 
 class Match(NamedTuple):
@@ -30,16 +31,20 @@ class Match(NamedTuple):
     their_positions: np.ndarray
 
 
-def aligned_grid(pairs: Grid, selection: Selection, matches: Sequence[Match]) -> Grid | None:
-    """The selected cells of `pairs` at which the positions match. None if their chunks fit together too badly."""
-    dims, maps, within = {dim: dim for dim in pairs.dims}, {}, dict(selection.positions)
+def aligned_grid(pairs: Grid, selection: Selection, matches: Sequence[Match], is_narrowed: bool) -> Grid | None:
+    """The selected cells of `pairs` at which the positions match. None if their chunks fit together too badly.
+
+    `is_narrowed` says that a further join may rule out most of them.
+    """
+    dims, maps, moved, within = {dim: dim for dim in pairs.dims}, {}, {}, dict(selection.positions)
     for match in matches:
         order = np.argsort(match.our_positions)
         ours, theirs = match.our_positions[order], match.their_positions[order]
         dims[match.theirs], within[match.ours], size = match.ours, ours, pairs.sizes[match.ours]
+        # A position with no match is never selected, and borrows its neighbour's.
+        maps[match.theirs] = theirs[ours.searchsorted(np.arange(size)).clip(max=len(ours) - 1)]
         if size != pairs.sizes[match.theirs] or not np.array_equal(ours, theirs):
-            # A position with no match is never selected, and borrows its neighbour's.
-            maps[match.theirs] = theirs[ours.searchsorted(np.arange(size)).clip(max=len(ours) - 1)]
+            moved[match.theirs] = maps[match.theirs]
     sizes = {dim: size for dim, size in pairs.sizes.items() if dims[dim] == dim}
     varying = {dim for dim in sizes if len(within[dim]) > 1}
 
@@ -47,33 +52,56 @@ def aligned_grid(pairs: Grid, selection: Selection, matches: Sequence[Match]) ->
         own = tuple(dims[dim] for dim in field.dims)
         if own == field.dims:
             return field
-        needed = [maps.get(dim) for dim in field.dims]
-        array = field.array if all(to is None for to in needed) else AlignedArray(field.array, needed)
-        is_small = math.prod(array.shape) <= MOST_LABEL_CELLS and not varying.issubset(own)
-        is_label = is_small or field.role != "variable"
-        return replace(field, dims=own, array=array, role="coordinate" if is_label else "variable")
+        cells = math.prod([*(sizes[dim] for dim in own), *field.array.shape[len(own) :]])
+        is_small = cells <= MOST_LABEL_CELLS and not varying.issubset(own)
+        is_small &= not is_narrowed or field.array.edges is None
+        role = "coordinate" if is_small or field.role == "dimension" else field.role
+        # Through the maps, a variable that is loaded whole reads only its chunks that hold a match.
+        needed = [(maps if is_small and field.role == "variable" else moved).get(dim) for dim in field.dims]
+        array = loaded(field).array
+        if any(to is not None for to in needed):
+            array = AlignedArray(array, needed)
+        return replace(field, dims=own, array=array, role=role)
 
     grid = Grid(pairs.label, sizes, list(map(aligned, pairs.columns)))
     grid.within = {dim: within[dim] for dim in sizes}
-    return None if _would_thrash(pairs, selection, dims) else grid
+    return None if _would_thrash(grid) else grid
 
 
-def _would_thrash(pairs: Grid, selection: Selection, dims: dict[str, str]) -> bool:
-    """Whether two variables, both too large to keep, are chunked across each other, as maps and as series in time."""
-    chunkings = set()
-    for field in pairs.columns:
-        counts = [len(selection.positions[dim]) for dim in field.dims]
-        if field.array.edges is not None and math.prod(counts) * field.array.dtype.itemsize > CACHE_BYTES:
-            lengths = (
-                min(count, np.diff(edges).max()) for count, edges in zip(counts, field.array.edges, strict=False)
-            )
-            chunkings.add(tuple(zip((dims[dim] for dim in field.dims), lengths, strict=True)))
+def _would_thrash(grid: Grid) -> bool:
+    """Whether chunks would be decoded over and over: maps beside series in time, say, or along a shuffled axis."""
+    selection = Selection.of(grid)
+    layout = Layout(grid, selection, grid.columns)
+    first, spans = next(iter(layout), {}), {axis.dims[0]: axis.spans for axis in layout.axes}
+    kept_bytes = block_bytes = block_chunks = 0
+    for field in layout.streamed if first else ():
+        once, again = 1, float(math.prod(len(spans[dim]) for dim in grid.dims if dim not in field.dims))
+        for axis, dim in enumerate(field.dims):
+            sample = spans[dim][:: 1 + len(spans[dim]) // 16]
+            again *= len(spans[dim]) * fmean(sum(_runs_read(field.array, axis, span)) for (span,) in sample)
+            once *= sum(_runs_read(field.array, axis, selection.positions[dim]))
+        if again > 2 * once + MOST_WASTE * selection.count:
+            kept_bytes += once * field.array.dtype.itemsize
+        runs = [_runs_read(field.array, axis, first[dim]) for axis, dim in enumerate(field.dims)]
+        block_bytes += math.prod(map(sum, runs)) * field.array.dtype.itemsize
+        block_chunks += math.prod(map(len, runs))
+    # The slices of a large block each need its chunks again.
+    is_sliced = cell_count(first) < math.prod(len(along[0][0]) for along in spans.values() if along)
+    return kept_bytes > CACHE_BYTES / 2 or (is_sliced and block_bytes > CACHE_BYTES and block_chunks > ALWAYS_KEPT)
 
-    def met(first: dict[str, int], second: dict[str, int]) -> float:
-        return math.prod(max(1, length / second.get(dim, length)) for dim, length in first.items())
 
-    shapes = list(map(dict, chunkings))
-    return any(min(met(a, b), met(b, a)) > MOST_CHUNKS_MET for a, b in itertools.combinations(shapes, 2))
+def _runs_read(array: ChunkedArray, axis: int, positions: Positions) -> list[int]:
+    """How much of the axis is read from each chunk that holds some of the positions."""
+    if isinstance(array, AlignedArray):
+        to = array.maps[axis]
+        return _runs_read(array.inner, axis, positions if to is None else distinct(to[as_index(positions)]))
+    if array.edges is None:
+        return [len(positions) if isinstance(array, MemoryArray) else int(positions[-1] - positions[0]) + 1]
+    edges = array.edges[axis]
+    return [
+        int(part[-1] - part[0] + 1 if array.reads_part else edges[number + 1] - edges[number])
+        for number, part in cut(positions, edges)
+    ]
 
 
 class AlignedArray(ChunkedArray):

@@ -1,11 +1,12 @@
 """Two grids joined on their coordinates, against plain DuckDB. SCIDUCK_SEEDS=100 tries a hundred times as many."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
 from sciduck_nb.plan import alignment, slices, small_sides
-from sciduck_nb.scan import aligned
+from sciduck_nb.scan import aligned, blocks
 from tests.core import generated
 from tests.core.counting import recorded
 from tests.core.test_properties import SEEDS, shrink_limits
@@ -31,13 +32,18 @@ JOINS = [
     "ds a JOIN other b USING (time, lat, lon) JOIN places p ON p.lon = b.lon",
     "ds a JOIN other b USING (time, lat, lon) FULL JOIN boxes ON b.lat BETWEEN south AND north",
     f"places p LEFT JOIN (ds a CROSS JOIN other b) ON p.lon = a.lon AND {SAME_PLACE} AND a.time = b.time",
+    "ds a LEFT JOIN other b USING (time, lat, lon)",
+    "other a LEFT JOIN ds b USING (time, lat, lon)",
+    f"other a LEFT JOIN ds b ON {SAME_PLACE} AND a.time = b.time AND a.k > 1",
+    "other a LEFT JOIN (FROM ds WHERE flag) b USING (time, lat, lon)",
+    f"ds a LEFT JOIN {NORMAL} b ON {SAME_PLACE} AND month(a.time) = m",
     f"ds a JOIN {NORMAL} b ON {SAME_PLACE} AND month(a.time) = m",
     f"{NORMAL} a JOIN other b ON {SAME_PLACE} AND m = month(b.time) - 1",
     f"ds a JOIN (FROM {NORMAL} WHERE k > 1) b ON {SAME_PLACE} AND month(a.time) = m",
 ]
 FILTERS = [
     "true", "true", "a.lat > -20", "b.lon < 100", "b.u > 0", "a.v > b.v", "a.k = b.k",
-    "b.lat IN (SELECT lat FROM places)",
+    "b.lat IN (SELECT lat FROM places)", "b.k IS NULL", "b.k > 2",
 ]  # fmt: skip
 QUERIES = [
     "SELECT avg(a.u - b.u), count(b.v), sum(b.k), count(*) FROM {}",
@@ -89,6 +95,7 @@ def test_generated_joins(con, seed, monkeypatch):
     [
         "SELECT time, avg(a.air - b.air) FROM ds a JOIN other b USING (time, lat, lon) GROUP BY time",
         "SELECT count(*), max(b.air) FROM ds a, other b WHERE a.time = b.time AND a.lat = b.lat AND a.lon = b.lon",
+        "SELECT lat, avg(a.air - b.air) FROM other a LEFT JOIN ds b USING (time, lat, lon) GROUP BY lat",
         "SELECT lat, sum(air * area) FROM ds JOIN areas USING (lat, lon) GROUP BY lat",
         "SELECT time, avg(air - height) FROM ds JOIN heights USING (lat, lon) GROUP BY time",
         "SELECT year(time), avg(a.air - b.air) FROM ds a JOIN normal b ON month(time) = month AND a.lat = b.lat "
@@ -158,9 +165,75 @@ def test_a_difference_comes_back_as_a_dataset(con, weather, monkeypatch):
     xr.testing.assert_equal(got.air, weather.air.isel(time=slice(5, None)).reset_coords(drop=True))
 
 
-def test_large_grids_chunked_across_each_other_are_left_to_duckdb(con, weather, monkeypatch):
-    monkeypatch.setattr(aligned, "CACHE_BYTES", 0)
-    tables = {"maps": weather.chunk(time=1), "series": weather.chunk(lat=1, lon=1)}
-    result = con.sql("SELECT max(a.air - b.air) FROM maps a JOIN series b USING (time, lat, lon)", tables=tables)
-    assert "aligned" not in result.explain()
-    assert result.fetchall() == [(0,)]
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT sum(a.air - b.air) FROM (FROM other WHERE EXISTS (FROM normal WHERE mean > air + 9)) a "
+        "JOIN ds b USING (time, lat, lon)",
+        "SELECT -a.air AS air, b.air FROM ds a JOIN other b USING (time, lat, lon) ORDER BY air LIMIT 3",
+        "SELECT to_json(struct_pack(b.air))::VARCHAR AS text FROM ds a JOIN other b USING (time, lat, lon)",
+        "SELECT count(*) FROM ds a JOIN other b USING (time, lat, lon) "
+        "WHERE (a.air + b.air - 570)::UINT8 > 1 AND floor(a.air) > 285 AND floor(b.air) > 285",
+        "SELECT sum(air - mean), max(normal.rowid) FROM ds JOIN normal USING (lat, lon)",
+        "SELECT sum(air - main.normal.mean) FROM ds JOIN main.normal USING (lat, lon)",
+        "SELECT air - mean, lat AS spread FROM ds JOIN normal USING (lat, lon) ORDER BY -spread, 1 LIMIT 3",
+    ],
+)
+def test_names_and_guards_keep_their_meaning(con, weather, query):
+    air = weather[["air"]].reset_coords(drop=True)
+    tables = {"ds": air, "other": air.isel(time=slice(1, None)).roll(lon=1)}
+    for name, table in tables.items():
+        con.register(name, table)
+    for connection in (con, reference := native(**tables)):
+        connection.sql("CREATE TABLE normal AS SELECT lat, lon, max(air) mean, min(air) spread FROM ds GROUP BY ALL")
+    assert_same(con.sql(query), reference, query)
+
+
+@pytest.mark.parametrize(
+    ("query", "chunks"),
+    [
+        ("SELECT avg(air - y) FROM ds JOIN track t ON ds.time = t.time AND abs(lat - y) < 1 AND abs(lon - x) < 1", 2),
+        ("SELECT avg(air - area) FROM ds JOIN cells USING (lat, lon) WHERE corner IN (1, 2)", 2 * 2),
+        ("SELECT avg(air * area) FROM ds JOIN areas USING (lat, lon) WHERE lat > 45 AND lon < 5", 2 + 1),
+        ("SELECT avg(air * area) FROM ds JOIN areas USING (lat, lon) JOIN track ON lat = y AND lon = x", 2 * 2 + 2),
+    ],
+)
+def test_a_few_places_read_only_their_chunks(con, weather, query, chunks):
+    plain = {"ds": weather[["air"]], "areas": weather[["area"]]}
+    (grid, read), (areas, areas_read) = (recorded(table, time=12, lat=2, lon=2) for table in plain.values())
+    cells = weather.area.to_dataframe().reset_index().assign(corner=[1, *[0] * 46, 2], name="unused")
+    ends = {"time": weather.time[[0, -1]], "y": weather.lat[[0, -1]], "x": weather.lon[[0, -1]]}
+    small = {"cells": cells, "track": pd.DataFrame({name: values.values for name, values in ends.items()})}
+    assert_same(con.sql(query, tables={"ds": grid, "areas": areas, **small}), native(**plain, **small), query)
+    assert len(read) + len(areas_read) == chunks
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT sum(a.air - b.air * c.air) FROM ds a JOIN ds b USING (lat, lon) "
+        "JOIN ds c ON c.time = a.time AND c.time = b.time AND c.lat = a.lat AND c.lon = a.lon",
+        "FROM (SELECT a.time AS x, b.time AS y, a.air - b.air FROM ds a JOIN ds b USING (lat, lon)) WHERE x = y",
+    ],
+)
+def test_a_dimension_that_is_tied_later_is_not_squared(con, weather, query):
+    assert "aligned" not in con.sql(query, tables={"ds": weather}).explain()
+
+
+@pytest.mark.parametrize(
+    ("chunks", "order", "where", "is_aligned"),
+    [
+        ({"time": 7}, slice(None, None, -1), "true", True),
+        ({"lat": 1, "lon": 1}, slice(None), "true", False),
+        ({"lat": 1, "lon": 1}, slice(None), "lat < 8 AND lon = 0", False),
+        ({"time": 30}, np.random.default_rng(0).permutation(60), "true", False),
+    ],
+)
+def test_chunks_that_would_be_read_over_and_over_are_left_to_duckdb(con, monkeypatch, chunks, order, where, is_aligned):
+    monkeypatch.setattr(aligned, "CACHE_BYTES", 10_000)
+    monkeypatch.setattr(blocks, "TARGET_CELLS", 1)
+    sizes = {"time": 60, "lat": 8, "lon": 6}
+    grid = xr.Dataset({"v": (sizes, np.ones([*sizes.values()]))}, {dim: range(size) for dim, size in sizes.items()})
+    tables = {"maps": grid.chunk(time=1), "other": grid.isel(time=order).chunk(chunks)}
+    query = f"SELECT max(a.v - b.v) FROM maps a JOIN other b USING (time, lat, lon) WHERE {where}"
+    assert ("aligned" in con.sql(query, tables=tables).explain()) == is_aligned
