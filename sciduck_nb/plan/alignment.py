@@ -88,8 +88,10 @@ class Alignment:
     def apply(self, join: Node) -> bool:
         lead, other = self.lead, self.other
         related = {c: self._paired(c.lowered) for c in lead.conditions if c.lowered and c.others <= {self.qualifier}}
-        written = [c for c in lead.conditions if any(c.original is own for own in tree.conjuncts(join["condition"]))]
-        if not all(condition in related for condition in written):
+        written = set(map(id, tree.conjuncts(join["condition"])))
+        own = [c for c in lead.conditions if id(c.original) in written]
+        own += [c for c in related if c.others and c.original is None]
+        if not all(condition in related for condition in own):
             return False
         ties = {c: paired for c, paired in related.items() if c.others and source_columns(c.lowered)}
         theirs = {name: self._renamed(item) for name, item in other.mentioned().items()}
@@ -100,7 +102,6 @@ class Alignment:
             return False
         pairs = Frame.over(Binding(Scan(self._pairs(source_columns(lowered))), SOURCE), lead.context)
 
-        own = written + [c for c in related if c.others and c.original is None]
         is_left = join["join_type"] == "LEFT"
         usable = {c: paired for c, paired in ties.items() if c in own or (c.required and not is_left)}
         matches, settled = self._match(pairs, usable)

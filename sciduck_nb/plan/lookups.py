@@ -34,7 +34,10 @@ def as_grid(frame: Frame, other: Leaf, most_rows: int) -> Binding | None:
     scans = [binding.scan for binding in tree.bindings(within(tree.star(other.ref), context.ctes))]
     if not is_repeatable(other) or any(scan.row_estimate > most_rows for scan in scans):
         return None
-    if context.only_describes and any(isinstance(scan.table, Grid) for scan in scans):
+    reads_grid, filters = any(isinstance(scan.table, Grid) for scan in scans), _filters(frame, other)
+    if reads_grid and any(keys.issuperset(_names(condition)) for condition in filters):
+        return None  # DuckDB hands such a condition on to that grid, which is then read only in part.
+    if reads_grid and context.only_describes:
         frame.scan.remark = (
             f"aligned with {alias} instead, if that turns out to have a row for each combination of keys"
         )
@@ -43,7 +46,10 @@ def as_grid(frame: Frame, other: Leaf, most_rows: int) -> Binding | None:
     if rows is None or len(rows) > most_rows:
         return None
     other.holder[other.slot] = frame_ref(rows, alias)
-    wanted = _passing(frame, other, rows)
+    passing = {**tree.star(frame_ref(rows, f"{OTHER}{other.number}")), "where_clause": tree.all_of(filters)}
+    wanted = context.attempt(context.prober.arrow, passing) if filters else rows
+    if wanted is None:
+        return None
     grid = _grid(alias, wanted, keys)
     # When few rows pass, the join reads only the chunks that they match, which is quicker.
     if grid is None and len(rows) > len(wanted) >= len(rows) / LEAST_GAIN:
@@ -64,15 +70,15 @@ def _columns_used(frame: Frame, other: Leaf, alias: str) -> Node | None:
     return source if binds else None
 
 
-def _passing(frame: Frame, other: Leaf, rows: pa.Table) -> pa.Table:
-    """The rows that meet the conditions on the other table alone."""
+def _filters(frame: Frame, other: Leaf) -> list[Node]:
+    """The conditions on the other table alone."""
     qualifier = f"{OTHER}{other.number}"
     own = [c for c in frame.conditions if c.required and c.others == {qualifier} and other.number not in c.padded]
-    if not (filters := [c.lowered for c in own if c.lowered and not source_columns(c.lowered)]):
-        return rows
-    query = {**tree.star(frame_ref(rows, qualifier)), "where_clause": tree.all_of(filters)}
-    passed = frame.context.attempt(frame.context.prober.arrow, query)
-    return rows if passed is None else passed
+    return [c.lowered for c in own if c.lowered and not source_columns(c.lowered)]
+
+
+def _names(lowered: Node) -> list[str]:
+    return [fold_case(part["column_names"][1]) for part in tree.parts(lowered) if "column_names" in part]
 
 
 def _keys(frame: Frame, other: Leaf) -> set[str]:
@@ -82,9 +88,9 @@ def _keys(frame: Frame, other: Leaf) -> set[str]:
         lowered = condition.lowered
         if lowered and condition.others == {qualifier} and lowered["type"] == "COMPARE_EQUAL":
             for ours, theirs in ((lowered["left"], lowered["right"]), (lowered["right"], lowered["left"])):
-                names = [part["column_names"] for part in tree.parts(theirs) if "column_names" in part]
+                names = _names(theirs)
                 if len(frame.label_dims(ours) or ()) == len(names) == 1 and not source_columns(theirs):
-                    keys.add(fold_case(names[0][1]))
+                    keys.update(names)
     return keys
 
 

@@ -18,8 +18,8 @@ from sciduck_nb.tables.shared import ALWAYS_KEPT, CACHE_BYTES
 
 #: A variable with at most this many cells, and fewer dimensions than the grid, is loaded whole as a coordinate.
 MOST_LABEL_CELLS = 2_000_000
-#: Hashing a cell takes about as long as decoding this many.
-MOST_WASTE = 8
+#: Hashing a cell takes about as long as decoding this many, or fetching that many.
+MOST_WASTE, MOST_REMOTE_WASTE = 8, 2
 
 
 class Match(NamedTuple):
@@ -80,7 +80,7 @@ def _would_thrash(grid: Grid) -> bool:
             sample = spans[dim][:: 1 + len(spans[dim]) // 16]
             again *= len(spans[dim]) * fmean(sum(_runs_read(field.array, axis, span)) for (span,) in sample)
             once *= sum(_runs_read(field.array, axis, selection.positions[dim]))
-        if again > 2 * once + MOST_WASTE * selection.count:
+        if again > 2 * once + (MOST_REMOTE_WASTE if field.array.remote else MOST_WASTE) * selection.count:
             kept_bytes += once * field.array.dtype.itemsize
         runs = [_runs_read(field.array, axis, first[dim]) for axis, dim in enumerate(field.dims)]
         block_bytes += math.prod(map(sum, runs)) * field.array.dtype.itemsize

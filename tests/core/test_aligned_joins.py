@@ -157,6 +157,16 @@ def test_explain_does_not_compute_a_large_climatology(con, weather, monkeypatch)
     assert len(read) == 2 * 3
 
 
+def test_a_filter_on_a_climatology_narrows_its_grid(con, weather, monkeypatch):
+    monkeypatch.setattr(small_sides, "MOST_ROWS", 0)
+    query = """
+        WITH n AS (SELECT lat, lon, max(air) AS most FROM ds GROUP BY ALL)
+        SELECT min(air - most) FROM ds JOIN n USING (lat, lon) WHERE n.lon = 0"""
+    watched, read = recorded(weather[["air"]], lon=2)
+    assert_same(con.sql(query, tables={"ds": watched}), native(ds=weather), query)
+    assert set(read) == {("air", 0, 0, 0)}
+
+
 def test_a_difference_comes_back_as_a_dataset(con, weather, monkeypatch):
     monkeypatch.setattr(slices, "FEWEST_CELLS", 0)
     other = (weather * 2).isel(time=slice(5, None), lat=slice(None, None, -1))
@@ -194,6 +204,7 @@ def test_names_and_guards_keep_their_meaning(con, weather, query):
     [
         ("SELECT avg(air - y) FROM ds JOIN track t ON ds.time = t.time AND abs(lat - y) < 1 AND abs(lon - x) < 1", 2),
         ("SELECT avg(air - area) FROM ds JOIN cells USING (lat, lon) WHERE corner IN (1, 2)", 2 * 2),
+        ("SELECT avg(air - area) FROM ds JOIN cells USING (lat, lon) WHERE corner IN (3, 4)", 0),
         ("SELECT avg(air * area) FROM ds JOIN areas USING (lat, lon) WHERE lat > 45 AND lon < 5", 2 + 1),
         ("SELECT avg(air * area) FROM ds JOIN areas USING (lat, lon) JOIN track ON lat = y AND lon = x", 2 * 2 + 2),
     ],
