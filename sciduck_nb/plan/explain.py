@@ -35,7 +35,8 @@ def _names_needed(query: Node) -> set[str] | None:
     tables: list[Ref] = [*tree.bindings(query), *(part for part in tree.walk(query) if "column_name_alias" in part)]
     rows = [[fold_case(tree.alias_of(table))] for table in tables]
     for part in tree.walk(query):
-        is_whole_row = part.get("type") in _ON_WHOLE_ROWS or part.get("ref_type") == "NATURAL" or part.get("columns")
+        kind = str(part.get("type"))  # That of a sample's size is a dict.
+        is_whole_row = kind in _ON_WHOLE_ROWS or part.get("ref_type") == "NATURAL" or part.get("columns")
         renames = any(map(part.get, ("column_name_alias", "aliases", "rename_list")))
         if is_whole_row or renames or list(map(fold_case, part.get("column_names", ()))) in rows:
             return None

@@ -11,7 +11,7 @@ import pyarrow as pa
 from sciduck_nb.plan.comparisons import SQL_TYPES
 from sciduck_nb.plan.fold import LEAST_GAIN
 from sciduck_nb.plan.frame import OTHER, Frame, Leaf
-from sciduck_nb.plan.small_sides import is_repeatable
+from sciduck_nb.plan.small_sides import can_stand_in, is_repeatable
 from sciduck_nb.plan.view import source_columns
 from sciduck_nb.scan.streams import Scan
 from sciduck_nb.sql import tree
@@ -59,15 +59,13 @@ def as_grid(frame: Frame, other: Leaf, most_rows: int) -> Binding | None:
 
 def _columns_used(frame: Frame, other: Leaf, alias: str) -> Node | None:
     """Just those, as a subquery. None if the query needs more of the table than that, such as its `rowid`."""
-    usage, types, ref = Usage(frame.node), other.types or {}, other.ref
+    usage, types = Usage(frame.node), other.types or {}
     used = types.keys() & ((usage.only(alias) or types.keys()) | usage.aliases)
     if not _PLAIN_TYPES.issuperset(str(types[name]) for name in used):
         return None
     star = {**tree.expression("*"), "exclude_list": sorted(types.keys() - used)}
-    other.holder[other.slot] = source = tree.subquery(tree.select([star], ref), alias)
-    binds = frame.context.prober.bind({**frame.node, "cte_map": {"map": []}}, frame.context.ctes)
-    other.holder[other.slot] = ref
-    return source if binds else None
+    source = tree.subquery(tree.select([star], other.ref), alias)
+    return source if can_stand_in(frame, other, source) else None
 
 
 def _filters(frame: Frame, other: Leaf) -> list[Node]:

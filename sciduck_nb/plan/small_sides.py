@@ -139,12 +139,24 @@ def _cheap_to_read(frame: Frame, other: Leaf) -> Ref | None:
     if ref["type"] == "BASE_TABLE" and not tree.bindings(whole):
         rows = context.attempt(context.prober.rows, tree.query(f"SELECT count(*) FROM ({limited})", source=ref))
         return ref if rows and rows[0][0] <= MOST_ROWS else None
+    alias = tree.alias_of(ref) or f"unnamed_{other.number}"
+    is_named_query = ref["type"] == "SUBQUERY" and ref["alias"]
+    if not (is_named_query or can_stand_in(frame, other, tree.subquery(tree.star(ref), alias))):
+        return None
     kept = context.attempt(context.prober.keep, tree.query(limited, source=ref))
     if kept is None or kept.row_count > MOST_ROWS:
         other.probed["large"] = True
         return None
-    other.holder[other.slot], other.view = kept.ref(tree.alias_of(ref) or f"unnamed_{other.number}"), None
+    other.holder[other.slot], other.view = kept.ref(alias), None
     return other.ref
+
+
+def can_stand_in(frame: Frame, other: Leaf, subquery: Node) -> bool:
+    """False if the query needs more of the other table than its columns, such as its `rowid`, `filename` or schema."""
+    ref, other.holder[other.slot] = other.ref, subquery
+    binds = frame.context.prober.bind({**frame.node, "cte_map": {"map": []}}, frame.context.ctes)
+    other.holder[other.slot] = ref
+    return binds is not None
 
 
 def is_repeatable(leaf: Leaf) -> bool:

@@ -144,3 +144,16 @@ def test_counting_the_values_of_each_axis_does_not_list_the_grid(con):
     huge = xr.Dataset({"v": (tuple(axes), da.zeros((10_000,) * 3, chunks=1000))}, axes)
     query = "SELECT count(DISTINCT x), count(DISTINCT y), count(DISTINCT z), count(*) FROM ds"
     assert con.sql(query, tables={"ds": huge}).fetchall() == [(10_000, 10_000, 10_000, 10**12)]
+
+
+def test_a_sample_can_be_explained(weather):
+    assert "reads 12 of 12 chunks" in weather.chunk(time=2).sql("SELECT air FROM ds USING SAMPLE 10").explain()
+
+
+@pytest.mark.parametrize(
+    ("column", "table"), [("filename", "read_parquet('{}')"), ("unnamed_subquery.lon", "(SELECT 20 AS lon)")]
+)
+def test_a_joined_table_keeps_its_implicit_names(weather, tmp_path, column, table):
+    CORNERS.to_parquet(path := tmp_path / "corners.parquet")
+    query = f"SELECT max(air), max({column}) FROM ds JOIN {table.format(path)} USING (lon)"
+    assert_same(weather.chunk(lon=2).sql(query), native(ds=weather), query)
