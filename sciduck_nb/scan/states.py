@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from sciduck_nb.tables.arrow import numpy_dtype
 
 #: A kernel's loop over fewer cells than this does not pay for its set-up.
 SHORTEST_ROW = 64
+Kernel = Callable[..., None]
 
 
 class Route(NamedTuple):
@@ -114,26 +115,39 @@ class Accumulator:
         from sciduck_nb.scan import kernels
 
         values = np.ascontiguousarray(values, self.original).reshape(len(route.rows), -1)
+        self._reduce(values, valid, (keep_nan, *route), kernels.add_up, kernels.add_moments, kernels.raise_highest)
+
+    def _reduce(
+        self,
+        values: np.ndarray,
+        valid: np.ndarray | None,
+        routing: tuple[Any, ...],
+        add_up: Kernel,
+        add_moments: Kernel,
+        raise_highest: Kernel,
+    ) -> None:
+        """Each kernel takes the values, their validity, `routing`, and then the arrays that it updates."""
         valid = None if valid is None else _read_only(np.ascontiguousarray(valid).reshape(values.shape))
         if self.original.kind in "Mm":
             valid = _read_only(~np.isnat(values) if valid is None else valid & ~np.isnat(values))
         values = _read_only(values.view(self.dtype))
-        common, states = (valid, keep_nan, *route), self.measure.states
+        common, states = (valid, *routing), self.measure.states
         if self.adds_up:
             counts = self._array("count", np.int64)
             totals = self._array("sum", np.float64 if self.is_float else np.int64)
             if self.measure.splits_sum and "sum" in states:
-                kernels.add_up(_read_only(values & 0xFFFFFFFF), *common, counts, totals)
+                add_up(_read_only(values & 0xFFFFFFFF), *common, counts, totals)
                 carries = self._array("unused", np.int64), self._array("carry", np.int64)
-                kernels.add_up(_read_only(values >> 32), *common, *carries)
+                if (high := values >> 32).any():
+                    add_up(_read_only(high), *common, *carries)
             else:
-                kernels.add_up(values, *common, counts, totals)
+                add_up(values, *common, counts, totals)
         if "moments" in states:
             moments = [self._array(name, np.float64) for name in ("shift", "shifted", "shifted_squares")]
-            kernels.add_moments(values, *common, self._array("moment_count", np.int64), *moments)
+            add_moments(values, *common, self._array("moment_count", np.int64), *moments)
         for state in states & {"min", "max"}:
             layout = self._layout(state)
-            kernels.raise_highest(values.view(self.bits), *common, layout, self._array(state, self.bits, layout[3]))
+            raise_highest(values.view(self.bits), *common, layout, self._array(state, self.bits, layout[3]))
 
     def _layout(self, state: str) -> np.ndarray:
         limits = np.iinfo(self.bits)

@@ -86,25 +86,13 @@ class EntryAccumulator(Accumulator):
             if self.counts_down:
                 np.subtract.at(self.arrays["count"], runs.targets, runs.stops - runs.starts)
             return
-        values, states = np.ascontiguousarray(values, self.original), self.measure.states
-        if self.original.kind in "Mm":
-            valid = ~np.isnat(values) if valid is None else valid & ~np.isnat(values)
-        values = _read_only(values.view(self.dtype))
-        common = None if valid is None else _read_only(valid), keep_nan, *route.by_entry
-        if self.adds_up:
-            parts = {("count", "sum"): values}
-            if self.measure.splits_sum and "sum" in states:
-                parts = {("count", "sum"): values & 0xFFFFFFFF, ("unused", "carry"): values >> 32}
-            for (count, total), part in parts.items():
-                sums = self._array(count, np.int64), self._array(total, np.float64 if self.is_float else np.int64)
-                if total == "sum" or part.any():
-                    kernels.scatter_sums(_read_only(part), *common, self.counts_down, *sums)
-        if "moments" in states:
-            moments = [self._array(name, np.float64) for name in ("shift", "shifted", "shifted_squares")]
-            kernels.scatter_moments(values, *common, self._array("moment_count", np.int64), *moments)
-        for state in states & {"min", "max"}:
-            layout = self._layout(state)
-            kernels.scatter_highest(values.view(self.bits), *common, layout, self._array(state, self.bits, layout[3]))
+
+        def add_up(*arguments: Any) -> None:
+            *given, counts, totals = arguments
+            kernels.scatter_sums(*given, self.counts_down, counts, totals)
+
+        values, routing = np.ascontiguousarray(values, self.original), (keep_nan, *route.by_entry)
+        self._reduce(values, valid, routing, add_up, kernels.scatter_moments, kernels.scatter_highest)
 
     def add_zeros(self, cells: np.ndarray, unstored: np.ndarray) -> None:
         """Complete the states, given how many cells each has in all and how many of those were not added."""
