@@ -48,12 +48,13 @@ def read_positions(
     cuts = [cut(positions, edges) for positions, edges in zip(wanted, array.edges, strict=True)]
     if all(len(parts) == 1 for parts in cuts):
         return _read_part(array, tuple(parts[0][0] for parts in cuts), wanted, shared, tally, reused)
-    region = tuple(slice(int(e[p[0][0]]), int(e[p[-1][0] + 1])) for e, p in zip(array.edges, cuts, strict=True))
-    if array.spans_chunks and not (reused or array.remote) and shape == tuple(p.stop - p.start for p in region):
-        values = _read_checked(array, region, shape, None, shared)
-        tally.chunks += math.prod(map(len, cuts))
-        tally.bytes += values.nbytes
-        return values
+    if array.spans_chunks and not (reused or array.remote):
+        region = tuple(slice(int(e[p[0][0]]), int(e[p[-1][0] + 1])) for e, p in zip(array.edges, cuts, strict=True))
+        if shape == tuple(part.stop - part.start for part in region):
+            values = _read_checked(array, region, shape, None, shared)
+            tally.chunks += math.prod(map(len, cuts))
+            tally.bytes += values.nbytes
+            return values
     places = [
         [slice(*pair) for pair in itertools.pairwise(itertools.accumulate((len(p) for _, p in parts), initial=0))]
         for parts in cuts
