@@ -77,6 +77,11 @@ class Leaf:
     def ref(self) -> Ref:
         return self.holder[self.slot]
 
+    @property
+    def alias(self) -> str:
+        """The name for a table that is put in its place."""
+        return tree.alias_of(self.ref) or f"unnamed_{self.number}"
+
     @cached_property
     def types(self) -> dict[str, Any] | None:
         """None for a lateral reference, which does not stand alone."""

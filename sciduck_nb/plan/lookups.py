@@ -28,7 +28,7 @@ _PLAIN_TYPES = {*SQL_TYPES.values(), "TIMESTAMP"} - {"BOOLEAN"}
 def as_grid(frame: Frame, other: Leaf, most_rows: int) -> Binding | None:
     """The other table as a grid, if it makes one. Once computed, its rows stay in its place."""
     context, most_rows = frame.context, min(most_rows, MOST_ROWS)
-    keys, alias = _keys(frame, other), tree.alias_of(other.ref) or f"unnamed_{other.number}"
+    keys, alias = _keys(frame, other), other.alias
     if not keys or not other.types or (source := _columns_used(frame, other, alias)) is None:
         return None
     scans = [binding.scan for binding in tree.bindings(within(tree.star(other.ref), context.ctes))]

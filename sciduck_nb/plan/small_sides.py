@@ -139,7 +139,7 @@ def _cheap_to_read(frame: Frame, other: Leaf) -> Ref | None:
     if ref["type"] == "BASE_TABLE" and not tree.bindings(whole):
         rows = context.attempt(context.prober.rows, tree.query(f"SELECT count(*) FROM ({limited})", source=ref))
         return ref if rows and rows[0][0] <= MOST_ROWS else None
-    alias = tree.alias_of(ref) or f"unnamed_{other.number}"
+    alias = other.alias
     is_named_query = ref["type"] == "SUBQUERY" and ref["alias"]
     if not (is_named_query or can_stand_in(frame, other, tree.subquery(tree.star(ref), alias))):
         return None

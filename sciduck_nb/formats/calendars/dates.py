@@ -65,10 +65,13 @@ def first_present(values: np.ndarray) -> Any:
     return next((value for part in (flat[:1], flat) for value in part[~pd.isna(part)][:1]), None)
 
 
+def is_cftime(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("cftime"), "datetime", ()))
+
+
 def calendar_held(values: np.ndarray) -> str | None:
     """The calendar of an array of cftime objects, or None for any other objects."""
-    cftime = sys.modules.get("cftime")
-    return (first.calendar or None) if cftime and isinstance(first := first_present(values), cftime.datetime) else None
+    return (first.calendar or None) if "cftime" in sys.modules and is_cftime(first := first_present(values)) else None
 
 
 def count_of(date: Any) -> int:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime
 import re
-import sys
 from typing import Any
 
 from sciduck_nb.errors import SqlError
@@ -143,18 +142,14 @@ def _constant(node: Node, calendar: Calendar, count: int) -> None:
     _replace(node, f"struct_pack({dates.tag(calendar.name)} := ({count})::BIGINT)", calendar)
 
 
-def _is_cftime(value: Any) -> bool:
-    return isinstance(value, getattr(sys.modules.get("cftime"), "datetime", ()))
-
-
 def _parameter(node: Node, scope: Scope) -> None:
     value = node["identifier"].value
-    if isinstance(value, list) and value and _is_cftime(value[0]):
+    if isinstance(value, list) and value and dates.is_cftime(value[0]):
         items = [tree.parameter(item) for item in value]
         for item in items:
             _parameter(item, scope)
         tree.overwrite(node, tree.call("list_value", *items))
-    elif _is_cftime(value):
+    elif dates.is_cftime(value):
         count = dates.count_of(value)
         is_gregorian = value.calendar == "standard" and count >= dates.REFORM_DAY * dates.DAY
         if is_gregorian or value.calendar not in dates.CALENDARS:
